@@ -35,8 +35,12 @@ def make_directory(path: Path) -> None:
     path.mkdir(0o700)
     if os.geteuid() == 0:
         os.chown(path, NOBODY, NOBODY)
-        if not _setpriv():
-            path.parent.chmod(0o711)
+    admit(path.parent)
+
+
+def admit(directory: Path) -> None:
+    """Close one of our directories as far as still lets the server's account through."""
+    directory.chmod(0o711 if os.geteuid() == 0 and not _setpriv() else 0o700)
 
 
 @cache

@@ -69,10 +69,11 @@ def _repairing(home: Home) -> Iterator[None]:
         reported = False
         while not done.wait(_CHECK_EVERY):
             try:
-                with locks.exclusive(home.gate):
-                    _ensure_watcher(home)
-                    home.link()  # /tmp may have been swept
-                    if not locks.is_held(home.server):
+                home.link()  # /tmp may have been swept
+                # Look first: a process that is suspended inside the gate holds up all the others.
+                if not (locks.is_held(home.server) and locks.is_held(home.watcher)):
+                    with locks.exclusive(home.gate):
+                        _ensure_watcher(home)
                         server.start(home)
                 reported = False
             except (OSError, AioqueueError) as error:
@@ -85,6 +86,6 @@ def _repairing(home: Home) -> Iterator[None]:
     try:
         yield
     finally:
-        if thread.is_alive():  # not in a fork
+        if thread.is_alive() and not sys.is_finalizing():  # forks and exits end it themselves
             done.set()
             thread.join()

@@ -15,7 +15,7 @@ _USABLE_AS_HOST = re.compile(r"[\w ./@+-]{1,84}", re.ASCII)
 
 
 class Home:
-    """Where everything is. The locks, other than `gate`, are taken and tested behind `gate`."""
+    """The paths of the data, the log and the locks, and the DSN that follows from them."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

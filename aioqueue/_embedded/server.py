@@ -75,6 +75,7 @@ def _polls() -> Iterator[None]:
 def _launch(home: Home) -> None:
     exists = home.data.exists()
     binaries = find_binaries(_major(home) if exists else None)
+    account.admit(home.path)
     with locks.exclusive(home.server) as lock:
         apart = {"pass_fds": [lock], "start_new_session": True}  # out of reach of Ctrl+C
         if not exists:
