@@ -31,8 +31,8 @@ class LeaseLost(AioqueueError):
     """The running item is no longer this worker's, so its transaction must roll back."""
 
 
-class ItemNotFound(AioqueueError, LookupError):
-    """No such item: it never existed, was deleted, or finished without `keep_done`."""
+class DatabaseError(AioqueueError):
+    """Postgres refused a statement, for example for lack of a privilege or of disk space."""
 
 
 class Control(Exception):

@@ -1,0 +1,52 @@
+"""Codecs for queues that are given by name."""
+
+from typing import Any, NewType
+
+from aioqueue._model.errors import PayloadError
+from aioqueue._model.payload import Codec, check_json, codec_for
+
+RawJSON = NewType("RawJSON", str)
+"""A payload type for JSON that is text already. It is stored with its numbers as spelled."""
+
+
+class _Raw(Codec[Any]):
+    def __init__(self) -> None:
+        pass
+
+    def encode(self, value: str) -> str:
+        return check_json(value)
+
+    def encode_all(self, values: list[str], first: int = 0) -> list[str]:
+        texts: list[str] = []
+        try:
+            for value in values:
+                texts.append(check_json(value))
+        except PayloadError as error:
+            raise PayloadError(f"item {first + len(texts)}: {error}") from None
+        return texts
+
+    def decode(self, text: str) -> str:
+        return text
+
+
+class PlainOr(Codec[Any]):
+    """Plain JSON, as on any named queue; and also the type that the queue's worker takes."""
+
+    def __init__(self, typed: Codec[Any]) -> None:
+        self._plain, self._typed = codec_for(Any), typed
+
+    def encode(self, value: Any) -> str:
+        return self.encode_all([value])[0]
+
+    def encode_all(self, values: list[Any], first: int = 0) -> list[str]:
+        try:
+            return self._plain.encode_all(values, first)
+        except PayloadError:
+            return self._typed.encode_all(values, first)
+
+    def decode(self, text: str) -> Any:
+        return self._plain.decode(text)
+
+
+def choose(type: Any) -> Codec[Any]:
+    return _Raw() if type is RawJSON else codec_for(type)
