@@ -1,0 +1,1 @@
+"""All SQL, and the only code that talks to a database driver."""

@@ -1,0 +1,166 @@
+"""Connections that are either known to be clean or thrown away.
+
+asyncpg's own pool tries to repair a connection after a cancellation or a timeout, which hangs
+on a silent peer and can hide an open transaction. This one never does.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import asyncpg
+from asyncpg import Record
+
+from aioqueue._model.errors import (
+    AioqueueError,
+    ConfigurationError,
+    DatabaseError,
+    DatabaseUnavailable,
+    SchemaError,
+)
+from aioqueue._model.failure import summary
+from aioqueue._storage.dsn import Address
+
+DRIVER_ERRORS = (
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    OSError,
+)
+# Lost connections, shutdowns, too many clients, and a primary that has become read-only.
+_UNAVAILABLE = ("08", "57P", "53300", "25006")
+_BAD_LOGIN = ("28", "3D000")
+_NO_SCHEMA = ("3F000", "42P01", "42883")
+
+
+class Connection(asyncpg.Connection):
+    __slots__ = ("pooled", "read_committed")
+
+    pooled: bool
+    """Whether a pooler such as PgBouncer stands in between."""
+    read_committed: bool
+
+
+async def connect(address: Address, *, pooled: bool = False) -> Connection:
+    arguments = address.arguments.copy()
+    if pooled:
+        arguments["statement_cache_size"] = 0
+    connection: Connection = await asyncpg.connect(**arguments, connection_class=Connection)
+    try:
+        # The row count carries the answer: a pooler may not support prepared statements.
+        async with asyncio.timeout(10):
+            status = await connection.execute(
+                "select from generate_series(1, "
+                "2 * (current_setting('transaction_isolation') = 'read committed')::int "
+                f"+ (pg_backend_pid() <> {connection.get_server_pid()})::int)"
+            )
+    except BaseException:
+        connection.terminate()
+        raise
+    connection.read_committed, connection.pooled = map(bool, divmod(int(status.split()[1]), 2))
+    if connection.pooled and not pooled:
+        connection.terminate()
+        return await connect(address, pooled=True)
+    return connection
+
+
+def translate(error: Exception, address: Address) -> Exception:
+    """The error that users get for a driver's. It never shows the password."""
+    state = getattr(error, "sqlstate", None) or "08"
+    text = address.redact(summary(error)).splitlines()[0]
+    if state == "22023":
+        return ValueError(text.partition(": ")[2])
+    if state.startswith(_BAD_LOGIN) or isinstance(error, asyncpg.ClientConfigurationError):
+        return ConfigurationError(f"cannot log in to Postgres at {address} ({text}): check the DSN")
+    if state.startswith(_UNAVAILABLE):
+        return DatabaseUnavailable(
+            f"cannot reach Postgres at {address} ({text}): check that it is running, and the DSN"
+        )
+    if state in _NO_SCHEMA:
+        return SchemaError(
+            f"the schema at {address} is incomplete ({text}): run `aioqueue migrate`"
+        )
+    return DatabaseError(f"Postgres at {address} refused: {text}")
+
+
+class Pool:
+    """At most `size` connections, opened on demand and used for one statement at a time."""
+
+    def __init__(
+        self,
+        address: Address,
+        size: int,
+        verify: Callable[[Connection], Awaitable[None]] | None = None,
+    ) -> None:
+        self._address = address
+        self._verify = verify
+        self._turns = asyncio.Semaphore(size)
+        self._idle: list[Connection] = []
+        self._pooled = False
+        self._closed = False
+
+    async def fetch(self, sql: str, args: Sequence[Any], timeout: float | None) -> list[Record]:
+        async with self._turns:
+            connection = None
+            try:
+                connection = self._take() or await self._open()
+                try:
+                    rows = await _fetch(connection, sql, args, timeout)
+                except asyncpg.ReadOnlySQLTransactionError:
+                    # Nothing was written, and a new connection finds the new primary.
+                    connection.terminate()
+                    self._drop_idle()
+                    connection = await self._open()
+                    rows = await _fetch(connection, sql, args, timeout)
+            except BaseException as error:
+                if connection is not None:
+                    connection.terminate()
+                if not isinstance(error, DRIVER_ERRORS):
+                    raise
+                failure = translate(error, self._address)
+            else:
+                self._idle.append(connection)
+                if self._closed:
+                    self._drop_idle()
+                return rows
+        if isinstance(failure, AioqueueError):
+            self._drop_idle()  # they most likely share its fate
+        raise failure
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop_idle()
+
+    def _take(self) -> Connection | None:
+        while self._idle:
+            if not (connection := self._idle.pop()).is_closed():
+                return connection
+        return None
+
+    async def _open(self) -> Connection:
+        connection = await connect(self._address, pooled=self._pooled)
+        self._pooled = connection.pooled
+        try:
+            if self._verify is not None:
+                await self._verify(connection)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    def _drop_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+
+async def _fetch(
+    connection: Connection, sql: str, args: Sequence[Any], timeout: float | None
+) -> list[Record]:
+    # The procedure sets its own level. A session setting would leak through a pooler.
+    if connection.read_committed or sql.startswith("call"):
+        return await connection.fetch(sql, *args, timeout=timeout)
+    async with asyncio.timeout(timeout):
+        await connection.execute("begin isolation level read committed")
+        rows = await connection.fetch(sql, *args)
+        await connection.execute("commit")
+    return rows

@@ -1,0 +1,89 @@
+"""A worker's round trip: outcomes go in, claims come out."""
+
+import secrets
+from itertools import repeat
+from math import inf
+from typing import Literal, NamedTuple
+
+import msgspec
+from asyncpg import Record
+
+from aioqueue._model.claim import PLAIN, Claim, Outcome, decode_details
+from aioqueue._storage.store import Caller
+
+Status = Literal["more", "drained", "due", "throttled", "paused"]
+
+
+class Cursors(NamedTuple):
+    """Where claims start in each priority, from 4 down to -4."""
+
+    at: list[float]
+    id: list[int]
+
+    @classmethod
+    def head(cls) -> "Cursors":
+        return cls([-inf] * 9, [0] * 9)
+
+    def rewind(self, index: int, at: float, id: int) -> None:
+        if (at, id) < (self.at[index], self.id[index]):
+            self.at[index], self.id[index] = at, id
+
+
+class Terms(NamedTuple):
+    """How a queue is claimed, in the order of the SQL procedure's parameters."""
+
+    queue: str
+    lease_time: float
+    key_concurrency: int = 1
+    keep_done: float = 0
+    since: float | None = None
+    global_concurrency: int | None = None
+    spacing: float | None = None
+    batch_size: int = 1
+
+
+class Reply(NamedTuple):
+    status: Status | None
+    wait: float
+    claims: list[Claim]
+    size: int
+    cursors: Cursors
+    missed: set[int]
+    """Items that were no longer the worker's."""
+    busy: set[int]
+    """Items that were locked, whose outcomes must be sent again."""
+
+
+def new_token() -> int:
+    return secrets.randbits(62) + 1
+
+
+async def exchange(
+    database: Caller,
+    terms: Terms,
+    cursors: Cursors,
+    want: int | None,
+    token: int,
+    done: list[Claim] | None = None,
+    results: dict[int, str] | None = None,
+    others: list[Outcome] | None = None,
+) -> Reply:
+    """Claims nothing if `want` is None, and only looks if it is 0."""
+    reply: Record = await database.value(
+        "exchange",
+        *terms,
+        *cursors,
+        want,
+        token,
+        [claim.id for claim in done] if done else None,
+        [claim.token for claim in done] if done else None,
+        msgspec.json.encode(results).decode() if results else None,
+        msgspec.json.encode(others).decode() if others else None,
+    )
+    status, wait, ids, data, created, details, size, cursor_at, cursor_id, missed, busy = reply
+    claims = []
+    if ids:
+        details = [PLAIN if each is None else decode_details(each) for each in details]
+        claims = list(map(Claim, ids, data, created, details, repeat(token)))
+    cursors = Cursors(cursor_at, cursor_id) if cursor_at else Cursors.head()
+    return Reply(status, wait or 0, claims, size or 0, cursors, set(missed or ()), set(busy or ()))

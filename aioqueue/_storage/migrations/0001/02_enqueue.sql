@@ -1,0 +1,161 @@
+-- Tells workers "<due time> <seconds from now> <queue>". Only a hint: polling is the guarantee.
+create function aioqueue.announce(queue text, at timestamptz) returns void
+language sql as $$
+    select pg_notify('aioqueue', date_part('epoch', at)::text || ' '
+        || (date_part('epoch', at) - date_part('epoch', now()))::text || ' ' || queue)
+$$;
+
+-- Makes each child wait for each parent. Ids from the future cannot be waited for.
+create function aioqueue.link(queue text, children bigint[], parents bigint[]) returns void
+language plpgsql as $$
+begin
+    -- The bits above the fortieth tell an app's servers apart.
+    if exists (select from unnest(parents) p where p >> 40 <> children[1] >> 40) then
+        raise invalid_parameter_value
+            using message = 'after= names an item on another database server';
+    end if;
+    insert into aioqueue.edges (parent, child, queue)
+    select p, c, link.queue
+    from (select distinct unnest(parents)) _ (p), unnest(children) c where p < c;
+    insert into aioqueue.wakes (at, queue, child, recheck)
+    select clock_timestamp(), link.queue, unnest(children), true;
+end
+$$;
+
+-- `data` holds one JSON text for each item; `keys` and `unique_keys` run parallel to it.
+-- Returns null, and adds nothing, if `installation` names another server's schema.
+create function aioqueue.create_items(
+    queue text,
+    data text[],
+    delay float8 default null,
+    run_at timestamptz default null,
+    priority integer default 0,
+    keys text[] default null,
+    unique_keys text[] default null,
+    on_duplicate text default 'keep',
+    after bigint[] default null,
+    metadata text[] default null,
+    reliable boolean default true,
+    installation text default null
+) returns bigint[]
+language plpgsql set plan_cache_mode = force_generic_plan as $$
+#variable_conflict use_column
+declare
+    queue_ alias for queue;
+    data_ alias for data;
+    priority_ alias for priority;
+    metadata_ alias for metadata;
+    now_ timestamptz := clock_timestamp();
+    due timestamptz := coalesce(run_at, now_ + coalesce(delay, 0) * interval '1 second');
+    waits boolean := coalesce(cardinality(after) > 0, false);
+    ids bigint[];
+    added bigint[];
+begin
+    if (priority between -4 and 4 and octet_length(queue) between 1 and 500 and isfinite(due)
+        and (delay is null or run_at is null)
+        and on_duplicate in ('keep', 'replace', 'debounce')) is not true
+    then
+        raise invalid_parameter_value using message = case
+            when (priority between -4 and 4) is not true then 'priority must be from -4 to 4'
+            when (octet_length(queue) between 1 and 500) is not true
+                then 'a queue name must be 1 to 500 bytes long'
+            when not isfinite(due) then 'run_at must be finite'
+            when delay is not null and run_at is not null then 'give delay or run_at, not both'
+            else 'on_duplicate must be keep, replace or debounce' end;
+    end if;
+    if installation is not null then
+        if installation <> (select m.installation::text from aioqueue.migrations m where version = 1)
+        then
+            return null;
+        end if;
+    end if;
+    if not reliable then
+        set local synchronous_commit = off;
+    end if;
+
+    if unique_keys is null then
+        with new as (
+            insert into aioqueue.items
+                (queue, priority, run_at, created_at, data, size, key, blocked, metadata)
+            select queue_, priority_, due, now_, d::json, octet_length(d), k,
+                waits or k is not null, m
+            from (select unnest(data_), unnest(keys), unnest(metadata_)) _ (d, k, m)
+            returning id
+        )
+        select array_agg(id) into ids from new;
+        added := ids;
+    else
+        -- Ids are drawn in input order, but rows go in by unique key, so that two batches
+        -- cannot deadlock. Even `keep` updates the twin: the lock keeps it from running
+        -- before this transaction commits.
+        with given as materialized (
+            select nextval('aioqueue.item_ids') as id, d, k, u collate "C", m
+            from (select unnest(data_), unnest(keys), unnest(unique_keys), unnest(metadata_))
+                _ (d, k, u, m)
+        ), new as (
+            insert into aioqueue.items as twin (
+                id, queue, priority, run_at, created_at, data, size, key, blocked, metadata,
+                unique_key
+            )
+            select distinct on (u, case when u is null then id end)
+                id, queue_, priority_, due, now_, d::json, octet_length(d), k,
+                waits or k is not null, m, u
+            from given
+            order by u, case when u is null then id end,
+                case when on_duplicate = 'keep' then id else -id end
+            on conflict (queue, unique_key) where unique_key is not null do update set
+                data = case when on_duplicate = 'keep' then twin.data else excluded.data end,
+                size = case when on_duplicate = 'keep' then twin.size else excluded.size end,
+                run_at = case when on_duplicate = 'debounce' then due else twin.run_at end
+            returning id, unique_key, created_at = now_ as fresh
+        )
+        select array_agg(coalesce((twins ->> u)::bigint, id) order by id), min(fresh)
+        into ids, added
+        from given, (
+            select jsonb_object_agg(unique_key, id) filter (where unique_key is not null),
+                case when waits then array_agg(id) filter (where fresh) end
+            from new
+        ) _ (twins, fresh);
+    end if;
+
+    if keys is not null then
+        insert into aioqueue.wakes (at, queue, key)
+        select distinct due, queue_, k from unnest(keys) k where k is not null;
+    end if;
+    if waits and added is not null then
+        perform aioqueue.link(queue, added, after);
+    end if;
+    -- Dated from the transaction's start, so that Postgres folds its many hints into one.
+    perform aioqueue.announce(queue, due - case when run_at is null then now_ - now() else '0' end);
+    return coalesce(ids, '{}');
+end
+$$;
+
+-- For psql, triggers and other languages. Text is read as JSON; anything else is converted.
+create function aioqueue.create_item(
+    queue text,
+    data anycompatible,
+    delay interval default null,
+    run_at timestamptz default null,
+    priority integer default 0,
+    key text default null,
+    unique_key text default null,
+    on_duplicate text default 'keep',
+    after bigint[] default null
+) returns bigint
+language plpgsql as $$
+declare
+    body text := case when pg_typeof(data) in ('text'::regtype, 'varchar'::regtype)
+        then data::text else to_json(data)::text end;
+begin
+    if (octet_length(body) <= 16777216) is not true then
+        raise invalid_parameter_value using message = 'data must be JSON of at most 16 MiB';
+    elsif greatest(octet_length(key), octet_length(unique_key)) > 2000 then
+        raise invalid_parameter_value using message = 'a key must be at most 2000 bytes long';
+    end if;
+    return (aioqueue.create_items(
+        queue, array[body], date_part('epoch', delay), run_at, priority,
+        nullif(array[key], '{null}'), nullif(array[unique_key], '{null}'), on_duplicate, after
+    ))[1];
+end
+$$;

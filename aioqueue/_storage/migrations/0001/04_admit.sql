@@ -1,0 +1,116 @@
+-- Items with a key or with parents are inserted blocked, outside the claim index, so a blocked
+-- backlog costs claims nothing. These functions let them in. The caller holds the queue's lock.
+
+-- Compares children's edges with their parents. A parent that finishes while its edge is
+-- still uncommitted cannot see the edge, so this repeats at growing intervals.
+create function aioqueue.recheck(queue_ text, children bigint[]) returns void
+language plpgsql as $$
+declare
+    doomed bigint[];
+begin
+    with seen as materialized (
+        select e.ctid as place, e.child, coalesce(
+            (select 'waiting' from aioqueue.items i where i.id = e.parent),
+            (select f.state from aioqueue.finished f where f.id = e.parent),
+            'done'
+        ) as parent
+        from aioqueue.edges e where e.child = any(children)
+    ), met as (
+        delete from aioqueue.edges where ctid = any(array(
+            select ctid from aioqueue.edges
+            where ctid = any(array(select place from seen where parent = 'done'))
+            for update skip locked
+        ))
+    )
+    select array_agg(child) into doomed from seen where parent = 'cancelled';
+
+    if doomed is not null then
+        perform aioqueue.drop_cancelled(queue_, array(
+            select id from aioqueue.items where id = any(doomed) for update skip locked
+        ));
+    end if;
+    insert into aioqueue.wakes (at, queue, child, recheck)
+    select clock_timestamp() + least(greatest(clock_timestamp() - created_at, '1s'), '10 min'),
+        queue_, id, true
+    from aioqueue.items i
+    where id = any(children) and (select true from aioqueue.edges where child = i.id limit 1);
+end
+$$;
+
+-- Consumes due wakes, then unblocks what they point to. The later statements see all that
+-- committed with the wakes. Returns the earliest place in the queue that gained an item.
+create function aioqueue.admit(
+    queue_ text, key_limit integer,
+    out admitted integer, out first_at timestamptz, out first_id bigint, out more boolean
+)
+language plpgsql as $$
+declare
+    now_ timestamptz := clock_timestamp();
+    keys text[];
+    children bigint[];
+    doubted bigint[];
+    ids bigint[];
+begin
+    with taken as (
+        delete from aioqueue.wakes where ctid = any(array(
+            select ctid from aioqueue.wakes where queue = queue_ and at <= now_
+            order by at limit 5000
+        ))
+        returning key, child, recheck
+    )
+    select array_agg(distinct key) filter (where key is not null),
+        array_agg(distinct child) filter (where child is not null),
+        array_agg(child) filter (where recheck), count(*) = 5000
+    into keys, children, doubted, more
+    from taken;
+
+    if doubted is not null then
+        perform aioqueue.recheck(queue_, doubted);
+    end if;
+    if children is not null then
+        select array_agg(id) filter (where key is null and blocked),
+            array(select distinct unnest(keys || array_agg(key) filter (where key is not null)))
+        into ids, keys
+        from aioqueue.items i
+        where id = any(children)
+            and (select true from aioqueue.edges where child = i.id limit 1) is null;
+    end if;
+
+    -- A key's admitted items sort first, so its first rows show both how much room it has and
+    -- who is next. In an ordered key the next must wait its turn, whatever holds it up.
+    ids := ids || array(
+        select head.id
+        from unnest(keys) k, lateral (
+            select i.id, i.blocked from aioqueue.items i
+            where i.queue = queue_ and i.key = k and (
+                key_limit = 1 or i.blocked::integer = 0 or i.run_at <= now_
+                and (select true from aioqueue.edges where child = i.id limit 1) is null
+            )
+            order by i.blocked::integer, i.id limit key_limit
+        ) head
+        where head.blocked
+            and ((select true from aioqueue.edges order by child limit 1) is null
+                or (select true from aioqueue.edges where child = head.id limit 1) is null)
+            and (key_limit > 1
+                or (select true from aioqueue.finished
+                    where queue = queue_ and state = 'failed' order by id limit 1) is null
+                or (select true from aioqueue.finished
+                    where queue = queue_ and key = k and state = 'failed' limit 1) is null)
+    );
+
+    with opened as (
+        update aioqueue.items set blocked = false where id = any(array(
+            select id from aioqueue.items where id = any(ids) for update skip locked
+        ))
+        returning run_at, id
+    )
+    select count(*), min(run_at), min(id) into admitted, first_at, first_id from opened;
+
+    if admitted < cardinality(ids) then
+        -- A producer's open transaction has locked its twin. Come back rather than wait.
+        insert into aioqueue.wakes (at, queue, key, child)
+        select now_ + interval '0.1s', queue_, key, id from aioqueue.items
+        where id = any(ids) and blocked::integer = 1;
+    end if;
+end
+$$;
