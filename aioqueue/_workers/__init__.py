@@ -1,0 +1,1 @@
+"""What users declare: workers, their options, and the services that they need."""
