@@ -1,0 +1,125 @@
+"""One call of a handler, and what the handler can ask of it."""
+
+import asyncio
+from contextvars import ContextVar
+from typing import Any, Literal
+
+import msgspec
+
+from aioqueue._model.claim import Claim
+from aioqueue._model.errors import LeaseLost
+from aioqueue._model.item import Item
+from aioqueue._model.payload import encode_result
+from aioqueue._storage import adapters
+from aioqueue._storage.statement import Statement
+from aioqueue._workers.definition import WorkerDefinition
+
+Interruption = Literal["stop", "deadline", "timeout", "lost"]
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What the attempts of one queue share."""
+
+    definition: WorkerDefinition
+    schema: str
+    batched: bool
+
+
+class Attempt(msgspec.Struct, eq=False):
+    origin: Origin
+    claims: list[Claim]
+    started: float
+    """Infinite while it waits for its turn, so that it cannot time out."""
+    task: "asyncio.Task[None] | None" = None
+    entered: bool = False
+    """Whether its task has begun: one that is cancelled sooner would skip its own clean-up."""
+    called: bool = False
+    in_thread: bool = False
+    interruption: Interruption | None = None
+    data: Any = None
+    plain: bool = True
+    """False once it has completed or reported progress, which its outcome must allow for."""
+    halves: list[list[Claim]] | None = None
+    """The parts of a failed batch that follow in the same slot."""
+
+    def interrupt(self, reason: Interruption) -> None:
+        if self.interruption is None:
+            self.interruption = reason
+            if self.entered and not self.in_thread and self.task is not None:
+                self.task.cancel()
+
+    def items(self) -> list[Item[Any]]:
+        values = self.data if self.origin.batched else [self.data]
+        name = self.origin.definition.name
+        return [claim.item(name, data) for claim, data in zip(self.claims, values, strict=True)]
+
+
+current: ContextVar[Attempt] = ContextVar("aioqueue.attempt")
+
+
+def current_item() -> Item[Any]:
+    """The item that the calling handler is processing."""
+    attempt = _running("current_item")
+    if attempt.origin.batched:
+        raise RuntimeError("a batch worker has many items: call current_items()")
+    return attempt.items()[0]
+
+
+def current_items() -> list[Item[Any]]:
+    """The items of the running batch, in the order of its data."""
+    return _running("current_items").items()
+
+
+def set_progress(value: object) -> None:
+    """Show `value` as the running item's `progress` within about a second. A retry sees it too."""
+    attempt = _running("set_progress")
+    text = encode_result(value)
+    attempt.plain = False
+    for claim in attempt.claims:
+        claim.progress = text
+
+
+async def complete(*, connection: object) -> None:
+    """Finish the running item or batch inside `connection`'s transaction.
+
+    The transaction's writes then happen exactly once. Raises `LeaseLost`, which must roll the
+    transaction back, if another worker has taken the item.
+    """
+    attempt = _running("complete")
+    _check(attempt, await adapters.execute(connection, _completion(attempt)))
+
+
+def complete_sync(*, connection: object) -> None:
+    """`complete` for plain handlers and blocking connections."""
+    attempt = _running("complete_sync")
+    _check(attempt, adapters.execute_sync(connection, _completion(attempt)))
+
+
+def _completion(attempt: Attempt) -> Statement:
+    attempt.plain = False
+    for claim in attempt.claims:
+        claim.completing = True
+    definition = attempt.origin.definition
+    arguments = {
+        "queue": definition.name,
+        "ids": [claim.id for claim in attempt.claims],
+        "claims": [claim.token for claim in attempt.claims],
+        "keep": float(definition.keep_done),
+    }
+    return Statement(attempt.origin.schema, "complete", arguments)
+
+
+def _check(attempt: Attempt, completed: bool) -> None:
+    if not completed:
+        for claim in attempt.claims:
+            claim.completing = False
+        raise LeaseLost(
+            "the item is no longer this worker's, or the connection is to another database "
+            "than its queue: the transaction must roll back"
+        )
+
+
+def _running(function: str) -> Attempt:
+    if (attempt := current.get(None)) is None:
+        raise RuntimeError(f"{function}() works only inside a worker's process_item")
+    return attempt

@@ -1,0 +1,284 @@
+"""One queue's part in a run: when it starts items, when it stops, and why."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import inf
+from time import monotonic
+
+import anyio
+
+from aioqueue._engine.feed import Feed
+from aioqueue._engine.handler import Call, Handler
+from aioqueue._engine.outage import Outage
+from aioqueue._engine.outcome import meaning
+from aioqueue._engine.quarantine import Quarantine
+from aioqueue._engine.slots import Slots
+from aioqueue._model.errors import SuspendQueue
+from aioqueue._model.failure import summary
+from aioqueue._model.report import Ended, QueueReport
+from aioqueue._storage.exchange import Terms
+from aioqueue._storage.store import Store
+from aioqueue._workers.hosted import Hosted
+
+log = logging.getLogger("aioqueue")
+
+_DEFAULT_SUSPENSION = 60
+_LONGEST_OUTAGE = 60
+_CLEAN_UP_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a run is asked to do with one queue."""
+
+    handler: Handler
+    store: Store
+    budget: float = inf
+    grace: float = inf
+    items_limit: float = inf
+
+
+class Drain:
+    def __init__(
+        self,
+        plan: Plan,
+        outage: Outage,
+        quarantine: Quarantine,
+        *,
+        endless: bool,
+        changed: Callable[["Drain", Counter[str] | None], None],
+    ) -> None:
+        definition = self.definition = plan.handler.definition
+        self.plan = plan
+        self.report = QueueReport(definition.title, plan.budget if plan.budget < inf else None)
+        self.dismissed = False
+        """Set by the run once every queue is empty."""
+        self._endless = endless
+        self._outage = outage
+        self._quarantine = quarantine
+        self._changed = changed
+        self._news = asyncio.Event()
+        self._host: Hosted[Call] | None = None
+        self._began = monotonic()
+        self._clock = asyncio.get_running_loop().time
+        self._stop_at = inf
+        self._scopes: dict[anyio.CancelScope, float | None] = {}
+        wake = asyncio.Event()
+        self.slots = Slots(
+            plan.handler,
+            plan.store,
+            quarantine,
+            endless=endless,
+            wake_feed=wake.set,
+            wake_drain=self._news.set,
+        )
+        self.slots.starts_left = plan.items_limit
+        terms = Terms(
+            definition.name,
+            definition.lease_time,
+            definition.key_concurrency,
+            definition.keep_done,
+            global_concurrency=definition.global_concurrency,
+            spacing=self.slots.spacing or None,
+            batch_size=definition.batch_size,
+        )
+        self.feed = Feed(self.slots, plan.store, terms, outage, wake, self._settled)
+
+    def stop(self, timeout: float) -> None:
+        """Start nothing more, and give running items `timeout` seconds."""
+        self._stop_at = min(self._stop_at, self._clock() + timeout)
+        self.slots.close(halt=True)
+        for scope, extra in self._scopes.items():
+            scope.deadline = min(scope.deadline, self._after_stop(extra))
+
+    def dismiss(self) -> None:
+        self.dismissed = True
+        self._news.set()
+
+    async def run(self) -> None:
+        slots, feed, plan = self.slots, self.feed, self.plan
+        self._began = monotonic()
+        slots.last_start = self._began + plan.budget
+        ended: Ended | None = None
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(feed.run)
+                with self._within(plan.budget, after_stop=None):
+                    ended = await self._work()
+                if ended is None:
+                    ended = self._why_cut_short()
+                feed.seeking = False
+                slots.close(halt=False)
+                with self._within(slots.last_start + plan.grace - monotonic(), after_stop=0):
+                    await self._until(lambda: not slots.running)
+                if slots.running and ended != "stopped":
+                    ended = "deadline" if self._stop_at == inf else "stopped"
+                await self._wind_down()
+                tasks.cancel_scope.cancel()
+        finally:
+            slots.interrupt("stop")
+            slots.stop_timer()
+            feed.held.clear()
+            self._quarantine.review()
+            self._outage.worked(feed)
+        if ended != "empty":
+            self.report.seconds = monotonic() - self._began
+        self.report.running = 0
+        self.report.ended = "error" if self.report.error and not self._endless else ended
+        self._changed(self, None)
+
+    async def _work(self) -> Ended:
+        """Work in shifts: each runs from `setup` to a suspension."""
+        slots, feed = self.slots, self.feed
+        failures = 0
+        while True:
+            feed.status, feed.seeking = None, True
+            if not self._endless or slots.halted:
+                feed.poke()
+            slots.halted = self._stop_at < inf
+            if ended := await self._unless_ended(lambda: feed.status == "due"):
+                return ended
+            feed.seeking = False
+
+            if (error := await self._set_up()) is None:
+                failures, self.report.error = 0, None
+                feed.poke()
+                if ended := await self._unless_ended(lambda: slots.suspension is not None):
+                    return ended
+                error, slots.suspension = slots.suspension, None
+            slots.halted = True
+
+            if isinstance(error, SuspendQueue):
+                log.warning("queue %r is suspended: %s", self.definition.name, summary(error))
+                delay = max(_DEFAULT_SUSPENSION if error.delay is None else error.delay, 0.1)
+                comes_back = (
+                    error.delay is not None and monotonic() + delay < slots.last_start < inf
+                )
+                if not (self._endless or comes_back):
+                    return "suspended"
+            else:
+                self._record("could not start", error)
+                if not self._endless:
+                    return "error"
+                failures += 1
+                delay = min(0.5 * 2 ** min(failures, 10), 60)
+            resume_at = monotonic() + delay
+            await self._until(lambda: not slots.running)
+            await self._tear_down()
+            await asyncio.sleep(resume_at - monotonic())
+
+    async def _set_up(self) -> BaseException | None:
+        self._host = Hosted(self.plan.handler.open())
+        try:
+            with anyio.fail_after(self.definition.timeout):
+                call = await self._host.value()
+        except Exception as error:
+            return meaning(error)
+        if self._stop_at == inf:
+            self.slots.call = call
+        return None
+
+    async def _tear_down(self) -> None:
+        if self._host is not None:
+            host, self._host = self._host, None
+            # Shielded, so that the end of the budget does not cut a teardown short.
+            with self._within(self.definition.timeout or inf, after_stop=1) as scope:
+                scope.shield = True
+                if error := await host.close():
+                    self._record("failed in teardown", error)
+
+    async def _wind_down(self) -> None:
+        slots, feed = self.slots, self.feed
+        slots.interrupt("deadline" if self._stop_at == inf else "stop")
+        with self._within(_CLEAN_UP_SECONDS, after_stop=1):
+            await self._until(lambda: not slots.running)
+        # A thread cannot be cancelled: it keeps its lease, and its real outcome counts.
+        if any(attempt.in_thread for attempt in slots.running):
+            log.warning("waiting for threads of %r to finish", self.definition.name)
+            await self._until(
+                lambda: not any(a.in_thread or not a.interruption for a in slots.running)
+            )
+        for attempt in slots.running:
+            log.error(
+                "item %d of %r ignores cancellation; it runs again once its lease lapses",
+                attempt.claims[0].id,
+                self.definition.name,
+            )
+        await self._tear_down()
+        with self._within(
+            min(self.definition.lease_time, 30) + _CLEAN_UP_SECONDS, after_stop=2
+        ) as scope:
+            await self._until(lambda: not (slots.done or slots.others or feed.exchanging))
+        if scope.cancelled_caught:
+            self.report.error = "some outcomes could not be written, so their items will run again"
+            log.error("queue %r: %s", self.definition.name, self.report.error)
+
+    async def _unless_ended(self, condition: Callable[[], bool]) -> Ended | None:
+        await self._until(lambda: condition() or self._ending() is not None)
+        return None if condition() else self._ending()
+
+    def _ending(self) -> Ended | None:
+        feed = self.feed
+        if self._endless:
+            return None
+        if self.dismissed:
+            return "empty"
+        if self.slots.starts_left <= 0:
+            return "limit"
+        if feed.status == "paused":
+            return "paused"
+        if feed.not_before > self.slots.last_start:
+            return "deadline"
+        if self._outage.seconds > _LONGEST_OUTAGE:
+            return self._why_cut_short()
+        return None
+
+    def _why_cut_short(self) -> Ended:
+        if self._stop_at < inf:
+            return "stopped"
+        if self.feed.failing:
+            self.report.error = str(self._outage.error)
+            return "error"
+        return "empty" if self.feed.empty else "deadline"
+
+    def _settled(self, tally: Counter[str] | None) -> None:
+        report = self.report
+        for name, count in (tally or {}).items():
+            setattr(report, name, getattr(report, name) + count)
+        report.running = len(self.slots.running)
+        if tally or not self.feed.empty or not report.seconds:
+            report.seconds = monotonic() - self._began
+        self._quarantine.review()
+        self._changed(self, tally)
+        if self.slots.call is None or not self._endless:
+            self._news.set()
+
+    def _record(self, what: str, error: BaseException | None) -> None:
+        assert error is not None
+        self.report.error = summary(error)
+        log.error("queue %r %s", self.definition.name, what, exc_info=error)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._news.clear()
+            await self._news.wait()
+
+    @contextmanager
+    def _within(self, seconds: float, *, after_stop: float | None) -> Iterator[anyio.CancelScope]:
+        """A deadline that a stop brings forward: to now, or to `after_stop` past its timeout."""
+        with anyio.move_on_after(seconds) as scope:
+            scope.deadline = min(scope.deadline, self._after_stop(after_stop))
+            self._scopes[scope] = after_stop
+            try:
+                yield scope
+            finally:
+                del self._scopes[scope]
+
+    def _after_stop(self, extra: float | None) -> float:
+        if extra is None:
+            return inf if self._stop_at == inf else -inf
+        return max(self._stop_at, self._clock()) + extra

@@ -1,0 +1,200 @@
+"""Turns a registered worker into one async call, with its services and middleware around it."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextvars import copy_context
+from functools import partial
+from typing import Any, NamedTuple
+
+from aioqueue._engine.attempt import current
+from aioqueue._model.errors import ConfigurationError
+from aioqueue._workers import signatures
+from aioqueue._workers.base import Worker
+from aioqueue._workers.definition import WorkerDefinition
+from aioqueue._workers.registry import Registration
+from aioqueue._workers.services import Container, Factory, Needs
+
+Call = Callable[[Any], Awaitable[Any]]
+
+
+class _Layer(NamedTuple):
+    """Middleware (no `needs`) or an item service."""
+
+    factory: Factory
+    needs: Needs | None = None
+
+    def open(self, values: dict[Any, Any]) -> Any:
+        if self.needs is None:
+            return self.factory.open(current.get().items())
+        return self.factory.open(**{name: values[kind] for name, kind in self.needs.items()})
+
+    def keep(self, value: Any, values: dict[Any, Any]) -> None:
+        if self.needs is not None:
+            values[self.factory.provides] = value
+
+
+class Handler:
+    """Checks at once that every service exists. `open` builds the worker."""
+
+    def __init__(
+        self,
+        registration: Registration,
+        definition: WorkerDefinition,
+        container: Container,
+        middleware: Sequence[Factory],
+    ) -> None:
+        self.definition = definition
+        self.batched = registration.batched
+        if not self.batched:
+            definition.batch_size = 1
+        elif definition.rate_limit:
+            # One batch must not overshoot a whole period's allowance.
+            definition.batch_size = min(definition.batch_size, definition.rate_limit[0])
+        self._registration = registration
+        self._container = container
+        self._shared: dict[Any, Any] = {}
+        """The app-wide services that items need, by type."""
+        services: dict[Factory, _Layer] = {}
+        try:
+            self.decode = registration.codec.decode
+            self._constructor = (
+                self._needs(registration.target, "app") if registration.method else {}
+            )
+            self._arguments = self._needs(
+                registration.function, "item", registration.parameters[1:]
+            )
+            self._collect(self._arguments, services)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"worker {definition.name!r}: {error}") from None
+
+        layers = [*map(_Layer, middleware), *services.values()]
+        self._on_loop, self._in_thread = layers, list[_Layer]()
+        if not registration.is_async:
+            # Plain layers join the handler in its thread, unless an async service needs them.
+            last = max((n for n, each in enumerate(layers) if each.factory.is_async), default=-1)
+            self._on_loop = [
+                each
+                for each in layers[: last + 1]
+                if each.factory.is_async or each.needs is not None
+            ]
+            self._in_thread = [each for each in layers if each not in self._on_loop]
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Call]:
+        registration = self._registration
+        given = {WorkerDefinition: self.definition}
+        values = await self._container.arguments(self._shared, given)
+        instance, function = None, registration.target
+        if registration.method:
+            instance = function(**await self._container.arguments(self._constructor, given))
+            function = getattr(instance, registration.method)
+        threads = ThreadPoolExecutor(self.definition.concurrency, "aioqueue-handler")
+        try:
+            await _hook(instance, "setup", threads)
+            if registration.is_async and not (self._on_loop or self._arguments):
+                yield function
+            else:
+                yield partial(self._call, function, values, threads)
+            await _hook(instance, "teardown", threads)
+        finally:
+            threads.shutdown(wait=False)
+
+    async def _call(
+        self, function: Any, shared: dict[Any, Any], threads: ThreadPoolExecutor, data: Any
+    ) -> Any:
+        values = shared.copy()
+        attempt = current.get()
+        async with AsyncExitStack() as stack:
+            for layer in self._on_loop:
+                manager = layer.open(values)
+                if layer.factory.is_async:
+                    layer.keep(await stack.enter_async_context(manager), values)
+                else:
+                    layer.keep(stack.enter_context(manager), values)
+            try:
+                if self._registration.is_async:
+                    result = self._invoke(function, values, data)
+                else:
+                    result = await self._run_in_thread(threads, function, values, data)
+                if inspect.isawaitable(result):
+                    result = await result
+                if inspect.isgenerator(result) or inspect.isasyncgen(result):
+                    raise TypeError("the handler returned a generator, which would never run")
+                if attempt.interruption is not None:
+                    raise asyncio.CancelledError
+                return result
+            except BaseException as error:
+                failure = [error]
+                raise
+        # A layer that swallows the error must not make a failed item count as done.
+        raise failure.pop()
+
+    async def _run_in_thread(self, threads: ThreadPoolExecutor, *args: Any) -> Any:
+        attempt = current.get()
+        attempt.in_thread = True
+        try:
+            result, error = await asyncio.get_running_loop().run_in_executor(
+                threads, copy_context().run, self._in_its_thread, *args
+            )
+        finally:
+            attempt.in_thread = False
+        if not inspect.iscoroutine(result):
+            attempt.interruption = None  # a thread cannot be stopped, so its real outcome counts
+        elif attempt.interruption is not None:
+            result.close()
+            raise asyncio.CancelledError
+        if error:
+            raise error.pop()
+        return result
+
+    def _in_its_thread(
+        self, function: Any, values: dict[Any, Any], data: Any
+    ) -> tuple[Any, list[BaseException]]:
+        """Returns its error, since a future cannot carry every kind of exception."""
+        errors: list[BaseException] = []
+        result = None
+        try:
+            with ExitStack() as stack:
+                for layer in self._in_thread:
+                    layer.keep(stack.enter_context(layer.open(values)), values)
+                try:
+                    result = self._invoke(function, values, data)
+                except BaseException as error:
+                    errors[:] = [error]
+                    raise
+        except BaseException as error:
+            errors[:] = [error]
+        return result, errors
+
+    def _invoke(self, function: Any, values: dict[Any, Any], data: Any) -> Any:
+        return function(data, **{name: values[kind] for name, kind in self._arguments.items()})
+
+    def _needs(self, function: Any, scope: Any, parameters: Any = None) -> Needs:
+        given = frozenset([WorkerDefinition])
+        return self._container.catalog.needs(function, scope, given, parameters)
+
+    def _collect(self, needs: Needs, services: dict[Factory, _Layer]) -> None:
+        """Order item services so that each follows those that it needs."""
+        for kind in needs.values():
+            factory = self._container.catalog.factory(kind)
+            if factory is None or factory.scope == "app":
+                self._shared[kind] = kind
+            elif factory not in services:
+                own = self._needs(factory.function, "item")
+                self._collect(own, services)
+                services[factory] = _Layer(factory, own)
+
+
+async def _hook(instance: object, name: str, threads: ThreadPoolExecutor) -> None:
+    method = getattr(instance, name, None)
+    if method is None or getattr(method, "__func__", None) is getattr(Worker, name):
+        return
+    if signatures.is_async(method):
+        result = method()
+    else:
+        result = await asyncio.get_running_loop().run_in_executor(threads, method)
+    if inspect.isawaitable(result):
+        await result
