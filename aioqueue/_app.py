@@ -1,0 +1,358 @@
+"""The app: what a program declares, and the three ways to run its workers."""
+
+import asyncio
+import inspect
+import logging
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from math import inf
+from typing import Any, Concatenate, Self, TypeVar, Unpack, overload
+
+from aioqueue._databases import Databases, Dsn, Session, Settings
+from aioqueue._engine.drain import Plan
+from aioqueue._engine.handler import Handler
+from aioqueue._engine.run import Kind, Run
+from aioqueue._model import checks, codecs
+from aioqueue._model.durations import Duration, seconds
+from aioqueue._model.errors import ConfigurationError, UnknownQueue
+from aioqueue._model.report import Report
+from aioqueue._model.schedule import Schedule
+from aioqueue._monitoring import Monitoring
+from aioqueue._queue import Queue
+from aioqueue._storage import schema as schemas
+from aioqueue._storage.store import Store
+from aioqueue._workers.base import Worker
+from aioqueue._workers.definition import WorkerDefinition, WorkerOptions
+from aioqueue._workers.registry import Registration, Registry, check_decorator, discover
+from aioqueue._workers.services import Catalog, Factory, Scope
+from aioqueue._workers.signatures import label
+
+log = logging.getLogger("aioqueue")
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+QueueName = str | Callable[..., Any]
+"""A queue's name, or its worker."""
+
+
+class App(Monitoring):
+    """Queues, their workers and their services. It opens nothing until `async with app`.
+
+    - `dsn`: a Postgres URL, `"embedded:DIR"`, or a function that returns one. By default
+      AIOQUEUE_DSN, then DATABASE_URL, then the PG* variables.
+    - `migrate`: whether to install and update the schema on first use.
+    - `stop_timeout`: how long running items get when a run is stopped.
+    - `databases`: maps queues to other Postgres servers.
+    """
+
+    def __init__(
+        self,
+        dsn: Dsn | None = None,
+        *,
+        schema: str = "aioqueue",
+        migrate: bool = True,
+        stop_timeout: Duration = 8,
+        databases: Mapping[str, Dsn] | None = None,
+    ) -> None:
+        self.stop_timeout = seconds(stop_timeout, "stop_timeout", endless=True)
+        self.totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """For each queue, the outcomes of all of this process's runs, named as in a report."""
+        self._catalog = Catalog()
+        self._catalog.values[App] = self._catalog.values[type(self)] = self
+        self._databases = Databases(Settings(dsn, schema, migrate, databases or {}), self._catalog)
+        self._registry = Registry()
+        self._schedules: dict[str, Schedule] = {}
+        self._before_cron: list[Callable[..., Any]] = []
+        self._around_items: list[Factory] = []
+        self._around_create: list[Factory] = []
+
+    async def __aenter__(self) -> Self:
+        """Connect, and install the schema if need be. It nests, and can be repeated."""
+        session = await self._databases.enter()
+        try:
+            errors = await session.prepare()
+            if len(errors) == len(session.stores):
+                raise errors[0]
+        except BaseException:
+            await self._databases.exit()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._databases.exit()
+
+    @overload
+    def queue(self, queue: type[Worker[T]], /, *, reliable: bool = True) -> Queue[T]: ...
+    @overload
+    def queue(self, queue: str, payload: type[T], /, *, reliable: bool = True) -> Queue[T]: ...
+    @overload
+    def queue(
+        self, queue: str | type, payload: Any = ..., /, *, reliable: bool = True
+    ) -> Queue[Any]: ...
+    @overload
+    def queue(
+        self, queue: Callable[Concatenate[T, ...], Any], /, *, reliable: bool = True
+    ) -> Queue[T]: ...
+    def queue(
+        self, queue: QueueName, payload: Any = None, /, *, reliable: bool = True
+    ) -> Queue[Any]:
+        """The queue of a worker, or of any name, carrying the type `payload` or plain JSON.
+
+        With `reliable=False` an enqueue does not wait for the disk, so a crash of Postgres may
+        lose the last moments' items. A caller's own transaction stays as durable as it was.
+        """
+        name, registration = self._registry.find(queue)
+        if payload is not None or registration is None:
+            codec = codecs.choose(Any if payload is None else payload)
+        elif isinstance(queue, str):
+            codec = codecs.PlainOr(registration.codec)
+        else:
+            codec = registration.codec
+        return Queue(
+            self._databases,
+            name,
+            codec,
+            reliable=reliable,
+            key_concurrency=registration.definition.key_concurrency if registration else 1,
+            hooks=self._around_create,
+        )
+
+    @property
+    def workers(self) -> dict[str, WorkerDefinition]:
+        """A copy of each registered worker's definition, by queue."""
+        return {name: each.definition.checked_copy() for name, each in self._registry.items()}
+
+    def worker(self, name: str, **options: Unpack[WorkerOptions]) -> Callable[[F], F]:
+        """Register a class or function, async or plain, as the worker of queue `name`."""
+        check_decorator(name)
+
+        def register(target: F) -> F:
+            self._registry.add(Registration(target, name, options))
+            return target
+
+        return register
+
+    def include(self, source: object) -> None:
+        """Register what `@aioqueue.worker` marked: a worker, a module, or a whole package."""
+        for registration in discover(source):
+            self._registry.add(registration)
+
+    @overload
+    def service(self, function: F, /) -> F: ...
+    @overload
+    def service(self, *, scope: Scope = "app") -> Callable[[F], F]: ...
+    def service(self, function: Any = None, /, *, scope: Scope = "app") -> Any:
+        """Provide the type that a function returns, or a generator yields, to whatever asks.
+
+        It is built on first need and closed with the app; with `scope="item"`, for each item.
+        """
+        if scope not in ("app", "item"):
+            raise ConfigurationError(f"scope must be 'app' or 'item', not {scope!r}")
+
+        def register(function: F) -> F:
+            self._catalog.factories.append(Factory(function, scope))
+            return function
+
+        return register if function is None else register(function)
+
+    def provide(self, type: Any, value: object) -> None:
+        """Provide a ready-made object as the service for `type`."""
+        self._catalog.values[type] = value
+
+    def before_cron(self, hook: F) -> F:
+        """Call `hook(queues)` before each cron run. It may edit the definitions for that run."""
+        self._before_cron.append(hook)
+        return hook
+
+    def around_items(self, middleware: F) -> F:
+        """Wrap each handler call in a generator that gets the `items` and yields once.
+
+        It sees the handler's exception, and may replace but not swallow it. A plain generator
+        runs in a plain handler's own thread.
+        """
+        self._around_items.append(_generator(middleware))
+        return middleware
+
+    def around_create(self, hook: F) -> F:
+        """Wrap each enqueue in a plain generator `hook(queue, count, metadata)` that yields once.
+
+        What it puts in the dict `metadata` before it yields arrives as each `item.metadata`.
+        """
+        if (factory := _generator(hook)).is_async:
+            raise ConfigurationError(f"{label(hook)} must not be async: `queue.sync` runs it too")
+        self._around_create.append(factory)
+        return hook
+
+    def schedule(
+        self,
+        queue: QueueName,
+        expression: str,
+        data: object = None,
+        timezone: str = "UTC",
+        name: str | None = None,
+    ) -> None:
+        """Enqueue `data` at each tick of a cron expression, once however many processes run."""
+        target = self.queue(queue)
+        text = target._codec.encode(data)
+        if name is None:
+            name = f"{target.name} {expression} {timezone}"
+            if name in self._schedules:
+                name += f" {zlib.crc32(text.encode()):08x}"
+        if checks.text(name, "a schedule's name", checks.KEY_BYTES) in self._schedules:
+            raise ConfigurationError(f"schedule {name!r} exists already: give this one a name=")
+        self._schedules[name] = Schedule(name, target.name, expression, timezone, text)
+
+    async def cron(
+        self,
+        queues: Iterable[QueueName] | None = None,
+        *,
+        stop: asyncio.Event | None = None,
+        watch: Callable[[Report], object] | None = None,
+    ) -> Report:
+        """Drain every cron queue side by side, each under its own deadline.
+
+        Setting `stop` ends the run gently. `watch` gets the report at the start, to follow it.
+        """
+        definitions = self._choose(queues)
+        for name, definition in list(definitions.items()):
+            if definition.cron_time is None and queues is not None:
+                raise ConfigurationError(f"queue {name!r} has cron_time=None: use run or work")
+        async with self._databases.opened() as session:
+            plans = []
+            for definition in await self._alter(definitions):
+                assert definition.cron_time is not None
+                plans.append(self._plan(session, definition, definition.cron_time))
+            return await self._finish(self._start("cron", session, plans), stop, watch)
+
+    async def run(
+        self,
+        queue: QueueName,
+        *,
+        time_limit: Duration | None = None,
+        items_limit: int | None = None,
+        lease_time: Duration | None = None,
+        stop: asyncio.Event | None = None,
+        watch: Callable[[Report], object] | None = None,
+    ) -> Report:
+        """Drain one queue, starting items for at most `time_limit` and `items_limit`."""
+        [definition] = self._choose([queue]).values()
+        if lease_time is not None:
+            definition.lease_time = seconds(lease_time, "lease_time", zero=False)
+        budget = inf if time_limit is None else seconds(time_limit, "time_limit", endless=True)
+        most = inf if items_limit is None else checks.whole(items_limit, "items_limit", least=0)
+        async with self._databases.opened() as session:
+            plan = replace(self._plan(session, definition, budget), items_limit=most)
+            return await self._finish(self._start("run", session, [plan]), stop, watch)
+
+    @asynccontextmanager
+    async def working(self, queues: Iterable[QueueName] | None = None) -> AsyncIterator[Report]:
+        """Process items in the background until the block ends. Yields the live report."""
+        definitions = self._choose(queues).values()
+        async with self._databases.opened() as session:
+            plans = [self._plan(session, definition, inf) for definition in definitions]
+            await session.prepare()
+            run = self._start("work", session, plans)
+            try:
+                yield run.report
+            finally:
+                await run.finish(self.stop_timeout)
+
+    async def migrate(self) -> bool:
+        """Install or update the schema on every database. Returns whether anything changed."""
+        settings = replace(self._databases.settings, migrate=True)
+        async with Databases(settings, Catalog()).opened() as session:
+            for error in await session.prepare():
+                raise error
+            return any(store.migrated for store in session.stores)
+
+    def migration_sql(self) -> str:
+        """The script that `migrate` applies. It is safe to run on any earlier version."""
+        return schemas.script(self._databases.settings.schema)
+
+    @contextmanager
+    def overridden(
+        self, *, services: Mapping[Any, object] | None = None, **settings: Any
+    ) -> Iterator[Self]:
+        """For a block, give an app that is not open other `services`, or constructor arguments."""
+        before, values = self._databases.settings, self._catalog.values
+        self._databases.change(replace(before, **settings))
+        self._catalog.values = values | dict(services or {})
+        try:
+            yield self
+        finally:
+            self._catalog.values = values
+            self._databases.change(before)
+
+    def _choose(self, queues: Iterable[QueueName] | None) -> dict[str, WorkerDefinition]:
+        workers = self.workers
+        if queues is None:
+            return workers
+        if isinstance(queues, str) or callable(queues):
+            queues = [queues]
+        names = [self._registry.find(queue)[0] for queue in queues]
+        for name in names:
+            if name not in workers:
+                known = ", ".join(map(repr, workers)) or "none"
+                raise UnknownQueue(
+                    f"no worker is registered for queue {name!r}; the app has {known}"
+                )
+        return {name: workers[name] for name in names}
+
+    async def _alter(self, definitions: dict[str, WorkerDefinition]) -> list[WorkerDefinition]:
+        def usable(queues: dict[str, WorkerDefinition]) -> dict[str, WorkerDefinition]:
+            if any(
+                name != each.name or name not in self._registry for name, each in queues.items()
+            ):
+                raise ConfigurationError("before_cron cannot rename queues, or add unknown ones")
+            return {
+                n: each.checked_copy() for n, each in queues.items() if each.cron_time is not None
+            }
+
+        definitions = usable(definitions)
+        for hook in self._before_cron:
+            edited = usable(definitions)
+            try:
+                if inspect.isawaitable(result := hook(edited)):
+                    await result
+                definitions = usable(edited)
+            except Exception:
+                log.exception("before_cron hook %s failed; its edits are dropped", label(hook))
+        return list(definitions.values())
+
+    def _plan(self, session: Session, definition: WorkerDefinition, budget: float) -> Plan:
+        name = definition.name
+        handler = Handler(self._registry[name], definition, session.container, self._around_items)
+        grace = next(s for s in (definition.grace, definition.cron_time, budget) if s is not None)
+        return Plan(handler, session.store(name), budget, grace)
+
+    def _start(self, kind: Kind, session: Session, plans: list[Plan]) -> Run:
+        schedules: dict[Store, list[Schedule]] = {} if plans else {session.stores[0]: []}
+        for schedule in self._schedules.values() if kind != "run" else ():
+            schedules.setdefault(session.store(schedule.queue), []).append(schedule)
+        return Run(kind, plans, schedules, lambda name, tally: self.totals[name].update(tally))
+
+    async def _finish(
+        self, run: Run, stop: asyncio.Event | None, watch: Callable[[Report], object] | None
+    ) -> Report:
+        async def follow() -> None:
+            if watch is not None:
+                watch(run.report)
+            if stop is not None:
+                await stop.wait()
+                run.stop(self.stop_timeout)
+
+        follower = asyncio.create_task(follow())
+        try:
+            await run.wait()
+        finally:
+            follower.cancel()
+        return run.report
+
+
+def _generator(function: Callable[..., Any]) -> Factory:
+    if not (factory := Factory(function)).yields:
+        raise ConfigurationError(f"{label(function)} must be a generator that yields once")
+    return factory
