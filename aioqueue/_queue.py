@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 
 from aioqueue._databases import Databases, Session
 from aioqueue._model import checks
-from aioqueue._model.claim import optional_json
+from aioqueue._model.claim import Outcomes, optional_json
 from aioqueue._model.durations import Duration, seconds
 from aioqueue._model.errors import ConfigurationError, PayloadError
 from aioqueue._model.item import STATES, Item, State
@@ -97,7 +97,8 @@ class Queue(Generic[T]):
         terms, cursors = Terms(self.name, lease, self._key_concurrency), Cursors.head()
         items: dict[int, Item[T]] = {}
         while len(items) < n:
-            reply = await exchange(self._store.user, terms, cursors, n - len(items), new_token())
+            want = n - len(items)
+            reply = await exchange(self._store.user, terms, cursors, want, new_token(), Outcomes())
             for claim in reply.claims:
                 items[claim.id] = claim.item(self.name, _read(self._codec, claim.data))
             if reply.status != "more":

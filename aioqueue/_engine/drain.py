@@ -20,7 +20,6 @@ from aioqueue._engine.slots import Slots
 from aioqueue._model.errors import SuspendQueue
 from aioqueue._model.failure import summary
 from aioqueue._model.report import Ended, QueueReport
-from aioqueue._storage.exchange import Terms
 from aioqueue._storage.store import Store
 from aioqueue._workers.hosted import Hosted
 
@@ -77,16 +76,7 @@ class Drain:
             wake_drain=self._news.set,
         )
         self.slots.starts_left = plan.items_limit
-        terms = Terms(
-            definition.name,
-            definition.lease_time,
-            definition.key_concurrency,
-            definition.keep_done,
-            global_concurrency=definition.global_concurrency,
-            spacing=self.slots.spacing or None,
-            batch_size=definition.batch_size,
-        )
-        self.feed = Feed(self.slots, plan.store, terms, outage, wake, self._settled)
+        self.feed = Feed(self.slots, plan.store.engine, outage, wake, self._exchanged)
 
     def stop(self, timeout: float) -> None:
         """Start nothing more, and give running items `timeout` seconds."""
@@ -122,7 +112,7 @@ class Drain:
         finally:
             slots.interrupt("stop")
             slots.stop_timer()
-            feed.held.clear()
+            slots.outbox.held.clear()
             self._quarantine.review()
             self._outage.worked(feed)
         if ended != "empty":
@@ -212,7 +202,7 @@ class Drain:
         with self._within(
             min(self.definition.lease_time, 30) + _CLEAN_UP_SECONDS, after_stop=2
         ) as scope:
-            await self._until(lambda: not (slots.done or slots.others or feed.exchanging))
+            await self._until(lambda: not (slots.outbox.pending or feed.unsettled))
         if scope.cancelled_caught:
             self.report.error = "some outcomes could not be written, so their items will run again"
             log.error("queue %r: %s", self.definition.name, self.report.error)
@@ -231,7 +221,7 @@ class Drain:
             return "limit"
         if feed.status == "paused":
             return "paused"
-        if feed.not_before > self.slots.last_start:
+        if feed.throttled_until > self.slots.last_start:
             return "deadline"
         if self._outage.seconds > _LONGEST_OUTAGE:
             return self._why_cut_short()
@@ -240,12 +230,14 @@ class Drain:
     def _why_cut_short(self) -> Ended:
         if self._stop_at < inf:
             return "stopped"
-        if self.feed.failing:
+        if self._host is not None and self.slots.call is None and not self.slots.halted:
+            log.warning("queue %r used its whole budget in setup", self.definition.name)
+        if self._outage.affects(self.feed):
             self.report.error = str(self._outage.error)
             return "error"
         return "empty" if self.feed.empty else "deadline"
 
-    def _settled(self, tally: Counter[str] | None) -> None:
+    def _exchanged(self, tally: Counter[str] | None) -> None:
         report = self.report
         for name, count in (tally or {}).items():
             setattr(report, name, getattr(report, name) + count)

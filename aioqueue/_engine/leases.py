@@ -68,7 +68,7 @@ class Keeper:
     def _due(self, drain: Drain) -> list[Claim]:
         everything = drain in self._alerted
         self._alerted.discard(drain)
-        if not drain.feed.held:
+        if not drain.slots.outbox.held:
             return []
         now, definition = monotonic(), drain.definition
         threaded: set[Claim] = set()
@@ -81,7 +81,7 @@ class Keeper:
         soon = inf if everything else now + definition.lease_time * 2 / 3
         return [
             claim
-            for claim in drain.feed.held - timed_out
+            for claim in drain.slots.outbox.held - timed_out
             if (claim.until < soon or claim.progress is not claim.saved_progress)
             # A lapsed lease stays lapsed, since others may have acted on that.
             and (claim.until > now or claim in threaded)

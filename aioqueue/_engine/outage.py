@@ -17,6 +17,9 @@ class Outage:
     def seconds(self) -> float:
         return monotonic() - self._since if self._failing else 0
 
+    def affects(self, part: object) -> bool:
+        return part in self._failing
+
     def failed(self, part: object, error: Exception) -> float:
         """Returns how long `part` should wait before it tries again."""
         if not self._failing:

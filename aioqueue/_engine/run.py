@@ -66,7 +66,7 @@ class Run:
         self._drains: list[Drain] = []
         quarantine = Quarantine(
             self._attempts,
-            lambda claim: any(claim in d.feed.held for d in self._drains),
+            lambda claim: any(claim in d.slots.outbox.held for d in self._drains),
             self._fill,
         )
         for store in {plan.store: None for plan in plans} | dict(schedules):
@@ -172,7 +172,7 @@ class Run:
 
     def _changed(self, drain: Drain, tally: Counter[str] | None) -> None:
         site, name = self._sites[drain.plan.store], drain.definition.name
-        if drain.feed.held:
+        if drain.slots.outbox.held:
             site.keeper.start()
         if tally:
             site.upkeep.unreported[name].update(tally)

@@ -12,6 +12,7 @@ from typing import Any
 from aioqueue._engine import outcome
 from aioqueue._engine.attempt import Attempt, Interruption, Origin, current
 from aioqueue._engine.handler import Call, Handler
+from aioqueue._engine.outbox import Outbox
 from aioqueue._engine.quarantine import SUSPECT, Quarantine
 from aioqueue._model.claim import Claim, Outcome
 from aioqueue._model.errors import PayloadError, SuspendQueue
@@ -37,9 +38,7 @@ class Slots:
         """Items start only while this is set."""
         self.waiting: deque[Claim] = deque()
         self.running: dict[Attempt, None] = {}
-        self.done: list[Claim] = []
-        self.results: dict[int, str] = {}
-        self.others: list[tuple[Claim, Outcome]] = []
+        self.outbox = Outbox()
         self.suspension: SuspendQueue | None = None
         self.starts_left: float = inf
         self.last_start = inf
@@ -70,7 +69,7 @@ class Slots:
             return
         while waiting and len(self.running) < concurrency and self.starts_left > 0:
             if now > waiting[0].start_by or now > waiting[0].until:
-                self.others.append((claim := waiting.popleft(), outcome.unstarted(claim)))
+                self.outbox.add(claim := waiting.popleft(), outcome.unstarted(claim))
                 continue
             claims = self._take_batch(now) if self._origin.batched else [waiting.popleft()]
             if not claims:
@@ -79,7 +78,8 @@ class Slots:
             self._start(Attempt(self._origin, claims, now), call)
 
     def give_back(self) -> None:
-        self.others += [(claim, outcome.unstarted(claim)) for claim in self.waiting]
+        for claim in self.waiting:
+            self.outbox.add(claim, outcome.unstarted(claim))
         self.waiting.clear()
         self._wake_feed()
 
@@ -163,11 +163,16 @@ class Slots:
                 raise asyncio.CancelledError
         except GeneratorExit:
             raise
+        except KeyboardInterrupt:
+            attempt.interruption = "stop"
+            self._failed(attempt, asyncio.CancelledError())
+            del self.running[attempt]
+            raise
         except BaseException as error:
             self._failed(attempt, error)
         else:
             if attempt.plain and not self.definition.keep_done:
-                self.done += claims
+                self.outbox.pending.done += claims
             else:
                 self._succeeded(attempt, result)
 
@@ -211,10 +216,10 @@ class Slots:
         for claim, value in zip(claims, results, strict=True):
             text = self._encode(claim, value) if self.definition.keep_done else None
             if attempt.plain and text is not None:
-                self.done.append(claim)
-                self.results[claim.id] = text
+                self.outbox.pending.done.append(claim)
+                self.outbox.pending.results[claim.id] = text
             else:
-                self.others.append((claim, outcome.done(claim, text)))
+                self.outbox.add(claim, outcome.done(claim, text))
 
     def _encode(self, claim: Claim, result: object) -> str:
         try:
@@ -247,7 +252,7 @@ class Slots:
                 self._wake_drain()
             elif outcome.is_failure(error):
                 _log_failure(definition.name, claims[0], outcomes[0], error)
-        self.others += zip(claims, outcomes, strict=True)
+        self.outbox.pending.others.update(zip(claims, outcomes, strict=True))
 
 
 def _log_failure(queue: str, claim: Claim, result: Outcome, error: BaseException) -> None:

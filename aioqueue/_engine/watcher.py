@@ -56,10 +56,11 @@ class Watcher:
         for name, priority, at, id, wait in firsts:
             if wait > 0:
                 self._poll_in(wait)
-            elif priority is None:
-                self._drains[name].feed.poke()
-            else:
-                self._drains[name].feed.hint(at, priority, id)
+                continue
+            feed = self._drains[name].feed
+            if priority is not None:
+                feed.position.found(priority, at, id)
+            feed.poke()
         return float(last["wait"])
 
     def _poll_in(self, seconds: float) -> None:
@@ -69,8 +70,11 @@ class Watcher:
                 self._sleeping.deadline = at
 
     def _due(self, name: str, at: float, wait: float) -> None:
-        if (drain := self._drains.get(name)) is not None and (wait > 0 or not drain.feed.hint(at)):
-            self._poll_in(wait)
+        if (drain := self._drains.get(name)) is not None:
+            if wait > 0 or not drain.feed.position.heard(at):
+                self._poll_in(wait)
+            if wait <= 0:
+                drain.feed.poke()
 
     def _alert(self, name: str) -> None:
         if (drain := self._drains.get(name)) is not None:

@@ -87,5 +87,16 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     """The report's counter for it."""
 
 
+class Outcomes(msgspec.Struct):
+    """What one round trip writes. Plain successes need no `Outcome` each."""
+
+    done: list[Claim] = []
+    results: dict[int, str] = {}
+    others: dict[Claim, Outcome] = {}
+
+    def __len__(self) -> int:
+        return len(self.done) + len(self.others)
+
+
 def optional_json(text: str | None) -> Any:
     return None if text is None else peek(text)

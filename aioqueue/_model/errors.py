@@ -35,6 +35,10 @@ class DatabaseError(AioqueueError):
     """Postgres refused a statement, for example for lack of a privilege or of disk space."""
 
 
+class InvalidArgument(DatabaseError, ValueError):
+    """An argument that only the database could check is wrong."""
+
+
 class Control(Exception):
     """The base of the exceptions with which a handler chooses its item's outcome."""
 

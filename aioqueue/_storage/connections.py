@@ -6,6 +6,7 @@ on a silent peer and can hide an open transaction. This one never does.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import Any
 
 import asyncpg
@@ -16,6 +17,7 @@ from aioqueue._model.errors import (
     ConfigurationError,
     DatabaseError,
     DatabaseUnavailable,
+    InvalidArgument,
     SchemaError,
 )
 from aioqueue._model.failure import summary
@@ -29,16 +31,22 @@ DRIVER_ERRORS = (
 )
 # Lost connections, shutdowns, too many clients, and a primary that has become read-only.
 _UNAVAILABLE = ("08", "57P", "53300", "25006")
+# Nothing was written, so it is safe to try again; new connections find a new primary.
+_ROLLED_BACK = (asyncpg.ReadOnlySQLTransactionError, asyncpg.DeadlockDetectedError)
+_TRIES = 3
+# Firewalls forget quiet connections without telling either end.
+_LONGEST_IDLE = 120
 _BAD_LOGIN = ("28", "3D000")
 _NO_SCHEMA = ("3F000", "42P01", "42883")
 
 
 class Connection(asyncpg.Connection):
-    __slots__ = ("pooled", "read_committed")
+    __slots__ = ("idle_since", "pooled", "read_committed")
 
     pooled: bool
     """Whether a pooler such as PgBouncer stands in between."""
     read_committed: bool
+    idle_since: float
 
 
 async def connect(address: Address, *, pooled: bool = False) -> Connection:
@@ -64,12 +72,12 @@ async def connect(address: Address, *, pooled: bool = False) -> Connection:
     return connection
 
 
-def translate(error: Exception, address: Address) -> Exception:
+def translate(error: Exception, address: Address) -> AioqueueError:
     """The error that users get for a driver's. It never shows the password."""
     state = getattr(error, "sqlstate", None) or "08"
     text = address.redact(summary(error)).splitlines()[0]
     if state == "22023":
-        return ValueError(text.partition(": ")[2])
+        return InvalidArgument(text.partition(": ")[2])
     if state.startswith(_BAD_LOGIN) or isinstance(error, asyncpg.ClientConfigurationError):
         return ConfigurationError(f"cannot log in to Postgres at {address} ({text}): check the DSN")
     if state.startswith(_UNAVAILABLE):
@@ -103,15 +111,16 @@ class Pool:
         async with self._turns:
             connection = None
             try:
-                connection = self._take() or await self._open()
-                try:
-                    rows = await _fetch(connection, sql, args, timeout)
-                except asyncpg.ReadOnlySQLTransactionError:
-                    # Nothing was written, and a new connection finds the new primary.
-                    connection.terminate()
-                    self._drop_idle()
-                    connection = await self._open()
-                    rows = await _fetch(connection, sql, args, timeout)
+                for tries_left in range(_TRIES - 1, -1, -1):
+                    connection = self._take() or await self._open()
+                    try:
+                        rows = await _fetch(connection, sql, args, timeout)
+                        break
+                    except _ROLLED_BACK:
+                        if not tries_left:
+                            raise
+                        connection.terminate()
+                        self._drop_idle()
             except BaseException as error:
                 if connection is not None:
                     connection.terminate()
@@ -119,11 +128,12 @@ class Pool:
                     raise
                 failure = translate(error, self._address)
             else:
+                connection.idle_since = monotonic()
                 self._idle.append(connection)
                 if self._closed:
                     self._drop_idle()
                 return rows
-        if isinstance(failure, AioqueueError):
+        if not isinstance(failure, DatabaseError):
             self._drop_idle()  # they most likely share its fate
         raise failure
 
@@ -133,8 +143,10 @@ class Pool:
 
     def _take(self) -> Connection | None:
         while self._idle:
-            if not (connection := self._idle.pop()).is_closed():
+            connection = self._idle.pop()
+            if not connection.is_closed() and monotonic() - connection.idle_since < _LONGEST_IDLE:
                 return connection
+            connection.terminate()
         return None
 
     async def _open(self) -> Connection:

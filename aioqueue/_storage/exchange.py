@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from asyncpg import Record
 
-from aioqueue._model.claim import PLAIN, Claim, Outcome, decode_details
+from aioqueue._model.claim import PLAIN, Claim, Outcomes, decode_details
 from aioqueue._storage.store import Caller
 
 Status = Literal["more", "drained", "due", "throttled", "paused"]
@@ -23,10 +23,6 @@ class Cursors(NamedTuple):
     @classmethod
     def head(cls) -> "Cursors":
         return cls([-inf] * 9, [0] * 9)
-
-    def rewind(self, index: int, at: float, id: int) -> None:
-        if (at, id) < (self.at[index], self.id[index]):
-            self.at[index], self.id[index] = at, id
 
 
 class Terms(NamedTuple):
@@ -64,11 +60,10 @@ async def exchange(
     cursors: Cursors,
     want: int | None,
     token: int,
-    done: list[Claim] | None = None,
-    results: dict[int, str] | None = None,
-    others: list[Outcome] | None = None,
+    outcomes: Outcomes,
 ) -> Reply:
     """Claims nothing if `want` is None, and only looks if it is 0."""
+    done, results, others = outcomes.done, outcomes.results, list(outcomes.others.values())
     reply: Record = await database.value(
         "exchange",
         *terms,

@@ -229,18 +229,15 @@ begin
 end
 $$;
 
--- Releases what a claim took if its reply was lost. Such items lie close behind its cursors.
-create function aioqueue.recover(
-    queue_ text, token bigint, cursor_at float8[], cursor_id bigint[]
-) returns void
+-- Releases what a claim took if its reply was lost. Such items lie close to the head.
+create function aioqueue.recover(queue_ text, token bigint) returns void
 language plpgsql /* pinned */ as $$
 begin
     update aioqueue.items set leased_until = null where id = any(array(
         select id from aioqueue.items where claim = token and id = any(array(
-            select near.id from aioqueue.cursors(cursor_at, cursor_id) c, lateral (
+            select near.id from generate_series(-4, 4) p, lateral (
                 select id, claim from aioqueue.items
-                where queue = queue_ and priority = c.priority and not blocked
-                    and (run_at, id) > (c.at, c.id)
+                where queue = queue_ and priority = p and not blocked and run_at <= now()
                 order by run_at, id limit 50000
             ) near where near.claim = token
         ))
