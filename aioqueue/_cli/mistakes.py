@@ -1,0 +1,48 @@
+"""Turns what went wrong into one line and an exit code."""
+
+import traceback
+
+import click
+
+from aioqueue import AioqueueError, UnknownQueue
+from aioqueue._cli.output import note
+
+COULD_NOT = 1
+WRONG_CALL = 2
+UNHEALTHY = 3
+INTERRUPTED = 130
+
+
+def explain(error: Exception) -> int:
+    """Tell the user, and return the exit code."""
+    match error:
+        case click.exceptions.NoArgsIsHelpError():
+            error.show()
+            return WRONG_CALL
+        case click.ClickException():
+            note(f"Error: {error.format_message()}")
+            return error.exit_code
+        case click.Abort():
+            return INTERRUPTED
+        case BrokenPipeError():
+            return COULD_NOT
+        case UnknownQueue() | ValueError():
+            note(f"Error: {error}")
+            return WRONG_CALL
+        case AioqueueError():
+            note(f"Error: {error}")
+        case _:
+            show_traceback(error)
+    return COULD_NOT
+
+
+def show_traceback(error: BaseException) -> None:
+    for line in "".join(traceback.format_exception(error)).splitlines():
+        note(line)
+
+
+def missing_extra(what: str, extra: str, error: ImportError) -> click.ClickException:
+    return click.ClickException(
+        f"{what} needs the extra {extra!r} ({error}): "
+        f"in aioqueue's checkout, run pip install '.[{extra}]'"
+    )
