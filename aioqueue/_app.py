@@ -120,6 +120,13 @@ class App(Monitoring):
             hooks=self._around_create,
         )
 
+    def dsn(self, queue: QueueName | None = None) -> str:
+        """The address, password included, of the open app's database, or of one queue's.
+
+        Use it for connections of your own to an embedded or test database.
+        """
+        return self._databases.session().store(self._registry.find(queue)[0] if queue else "").dsn
+
     @property
     def workers(self) -> dict[str, WorkerDefinition]:
         """A copy of each registered worker's definition, by queue."""

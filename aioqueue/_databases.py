@@ -17,7 +17,7 @@ from aioqueue._model import checks
 from aioqueue._model.errors import ConfigurationError, DatabaseUnavailable
 from aioqueue._model.loop_thread import LoopThread
 from aioqueue._storage import schema as schemas
-from aioqueue._storage.dsn import Address, resolve
+from aioqueue._storage.dsn import resolve
 from aioqueue._storage.store import Store
 from aioqueue._workers.hosted import Hosted
 from aioqueue._workers.services import Catalog, Container
@@ -68,8 +68,8 @@ class Session:
             by_dsn: dict[str, Store] = {}
             for queue, given in [("", settings.dsn), *sorted(settings.databases.items())]:
                 if (dsn := resolve(given)) not in by_dsn:
-                    address = Address(await stack.enter_async_context(_served(dsn)))
-                    store = Store(address, settings.schema, migrate=settings.migrate, label=queue)
+                    served = await stack.enter_async_context(_served(dsn))
+                    store = Store(served, settings.schema, migrate=settings.migrate, label=queue)
                     stack.push_async_callback(store.close)
                     by_dsn[dsn] = store
                 self.by_queue[queue] = by_dsn[dsn]

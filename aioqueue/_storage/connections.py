@@ -109,37 +109,33 @@ class Pool:
 
     async def fetch(self, sql: str, args: Sequence[Any], timeout: float | None) -> list[Record]:
         async with self._turns:
-            connection = None
-            try:
-                for tries_left in range(_TRIES - 1, -1, -1):
-                    connection = self._take() or await self._open()
-                    try:
-                        rows = await _fetch(connection, sql, args, timeout)
+            for _ in range(_TRIES):
+                try:
+                    return await self._try(sql, args, timeout)
+                except DRIVER_ERRORS as error:
+                    failure = translate(error, self._address)
+                    if not isinstance(failure, DatabaseError):
+                        self._drop_idle()  # they most likely share its fate
+                    if not isinstance(error, _ROLLED_BACK):
                         break
-                    except _ROLLED_BACK:
-                        if not tries_left:
-                            raise
-                        connection.terminate()
-                        self._drop_idle()
-            except BaseException as error:
-                if connection is not None:
-                    connection.terminate()
-                if not isinstance(error, DRIVER_ERRORS):
-                    raise
-                failure = translate(error, self._address)
-            else:
-                connection.idle_since = monotonic()
-                self._idle.append(connection)
-                if self._closed:
-                    self._drop_idle()
-                return rows
-        if not isinstance(failure, DatabaseError):
-            self._drop_idle()  # they most likely share its fate
         raise failure
 
     def close(self) -> None:
         self._closed = True
         self._drop_idle()
+
+    async def _try(self, sql: str, args: Sequence[Any], timeout: float | None) -> list[Record]:
+        connection = self._take() or await self._open()
+        try:
+            rows = await _fetch(connection, sql, args, timeout)
+        except BaseException:
+            connection.terminate()
+            raise
+        connection.idle_since = monotonic()
+        self._idle.append(connection)
+        if self._closed:
+            self._drop_idle()
+        return rows
 
     def _take(self) -> Connection | None:
         while self._idle:

@@ -19,6 +19,8 @@ create table aioqueue.items (
     data json not null,
     leased_until timestamptz,
     deferred_at timestamptz,
+    -- When it first fell due, if it has failed since: backoff counts as lag.
+    late_since timestamptz,
     key text collate "C",
     unique_key text collate "C",
     error text,

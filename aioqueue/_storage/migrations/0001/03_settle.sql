@@ -84,6 +84,8 @@ begin
         leased_until = null,
         run_at = coalesce(clock_timestamp() + o.delay * interval '1 second', run_at),
         deferred_at = case when o.deferred then clock_timestamp() else deferred_at end,
+        late_since = case when o.attempt > attempt then coalesce(late_since, run_at)
+            when o.deferred and o.attempt is null then null else late_since end,
         attempt = coalesce(o.attempt, attempt),
         crashes = coalesce(o.crashes, crashes),
         cutoffs = coalesce(o.cutoffs, cutoffs),
