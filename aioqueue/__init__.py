@@ -23,6 +23,14 @@ from aioqueue._model.errors import (
     SuspendQueue,
     UnknownQueue,
 )
+from aioqueue._model.health import (
+    FailureGroup,
+    Health,
+    QueueHealth,
+    RunInfo,
+    ScheduleInfo,
+    Throughput,
+)
 from aioqueue._model.item import Item, State
 from aioqueue._model.report import QueueReport, Report
 from aioqueue._queue import Queue, SyncQueue
@@ -39,19 +47,25 @@ __all__ = [
     "DatabaseUnavailable",
     "DelayedRequeue",
     "FailItem",
+    "FailureGroup",
+    "Health",
     "Item",
     "LeaseLost",
     "PayloadError",
     "Queue",
+    "QueueHealth",
     "QueueReport",
     "QueueWorker",
     "RawJSON",
     "Report",
     "Requeue",
+    "RunInfo",
+    "ScheduleInfo",
     "SchemaError",
     "State",
     "SuspendQueue",
     "SyncQueue",
+    "Throughput",
     "UnknownQueue",
     "WorkerDefinition",
     "complete",

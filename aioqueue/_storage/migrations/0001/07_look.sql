@@ -33,10 +33,8 @@ select i.*, case
 end as state
 from aioqueue.unfinished i;
 
--- The ids of a queue's items, in order, narrowed by whichever arguments are given.
-create function aioqueue.choose(
-    queue_ text, ids bigint[], state_ text, after bigint default 0, most integer default null
-) returns bigint[]
+-- The ids of all of a queue's items, narrowed by whichever arguments are given.
+create function aioqueue.choose(queue_ text, ids bigint[], state_ text) returns bigint[]
 language plpgsql stable as $$
 begin
     if ids is not null then
@@ -52,14 +50,191 @@ begin
         select id from (
             select id from aioqueue.states
             where queue = queue_ and not blocked and (state_ is null or state = state_)
+                and coalesce(state_ in ('ready', 'delayed', 'running'), true)
             union all
             select id from aioqueue.states
             where queue = queue_ and blocked and (state_ is null or state = state_)
+                and coalesce(state_ in ('ready', 'delayed', 'blocked'), true)
             union all
-            select id from aioqueue.finished
-            where queue = queue_ and (state_ is null or state = state_)
-                and (expires_at <= now()) is not true
-        ) _ where id > after order by id limit most
+            select aioqueue.page_finished(queue_, state_, 0, null)
+        ) _ order by id
+    );
+end
+$$;
+
+-- The priorities in which a queue has items that are not blocked.
+create function aioqueue.priorities(queue_ text) returns setof smallint
+language sql stable as $$
+    with recursive used (p) as (
+        select (-5)::smallint union all
+        select (select priority from aioqueue.items where queue = queue_ and not blocked
+                and priority > p order by priority limit 1)
+        from used where p is not null
+    )
+    select p from used where p > -5
+$$;
+
+-- The ids of running items. Claims take from the head of each priority, so the search ends after
+-- `stretch` items in a row that are not running. One that has since been overtaken by more than
+-- that is found by its renewal.
+create function aioqueue.running(queue_ text, stretch integer) returns bigint[]
+language plpgsql stable as $$
+declare
+    ids bigint[] := array(
+        select l.id from aioqueue.leases l
+        where l.queue = queue_ and (select held from aioqueue.unfinished i where i.id = l.id)
+    );
+    more bigint[];
+    p smallint;
+    last_at timestamptz;
+    last_id bigint;
+begin
+    for p in select aioqueue.priorities(queue_) loop
+        last_at := '-infinity';
+        last_id := 0;
+        loop
+            select array_agg(id) filter (where held), max(run_at), (array_agg(id))[stretch]
+            into more, last_at, last_id
+            from (
+                select id, run_at, held from aioqueue.unfinished
+                where queue = queue_ and priority = p and not blocked
+                    and (run_at, id) > (last_at, last_id) and run_at <= statement_timestamp()
+                order by run_at, id limit stretch
+            ) _;
+            ids := ids || more;
+            exit when more is null or last_id is null;
+        end loop;
+    end loop;
+    return array(select distinct unnest(ids));
+end
+$$;
+
+-- Each `page_` function returns, in any order, ids that include the `most` lowest above `after`.
+
+create function aioqueue.page_finished(queue_ text, state_ text, after bigint, most integer)
+returns setof bigint
+language plpgsql stable as $$
+begin
+    return query
+    select f.id from unnest(array['failed', 'done', 'cancelled']) s, lateral (
+        select id from aioqueue.finished
+        where queue = queue_ and state = s and id > after and (expires_at <= now()) is not true
+        order by state, id limit most
+    ) f
+    where s = coalesce(state_, s);
+end
+$$;
+
+-- No index holds a queue's unblocked items in order of id.
+create function aioqueue.page_unblocked(queue_ text, state_ text, after bigint, most integer)
+returns setof bigint
+language plpgsql stable as $$
+declare
+    low timestamptz := case when state_ = 'delayed' then statement_timestamp() else '-infinity' end;
+    high timestamptz := case when state_ = 'ready' then statement_timestamp() else 'infinity' end;
+    sample bigint := most::bigint + 2000;
+    ids bigint[];
+begin
+    -- Where they are a good part of the table, the primary key has them at hand.
+    ids := array(
+        select id from (
+            select id, queue, blocked, run_at, held from aioqueue.unfinished
+            where id > after order by id limit sample
+        ) _
+        where queue = queue_ and not blocked and run_at > low and run_at <= high
+            and (state_ is null or not held)
+        limit most
+    );
+    if cardinality(ids) < most then
+        -- Otherwise samples from both ends of each range give an id that the page cannot pass.
+        -- The claim index tests that bound by itself, so few rows are fetched.
+        ids := array(
+            select distinct id from aioqueue.priorities(queue_) p, lateral (
+                (select id, held from aioqueue.unfinished
+                 where queue = queue_ and priority = p and not blocked
+                    and run_at > low and run_at <= high
+                 order by run_at, id limit sample)
+                union all
+                (select id, held from aioqueue.unfinished
+                 where queue = queue_ and priority = p and not blocked
+                    and run_at > low and run_at <= high
+                 order by run_at desc, id desc limit sample)
+            ) _
+            where id > after and (state_ is null or not held) order by id limit most
+        );
+        ids := array(
+            select id from aioqueue.priorities(queue_) p, lateral (
+                select id from aioqueue.unfinished
+                where queue = queue_ and priority = p and not blocked
+                    and run_at > low and run_at <= high and (state_ is null or not held)
+                    and id > after and id <= coalesce(ids[most], 9223372036854775807)
+                order by run_at, id
+            ) _
+            order by id limit most
+        );
+    end if;
+    return query select unnest(ids);
+end
+$$;
+
+create function aioqueue.page_blocked(queue_ text, state_ text, after bigint, most integer)
+returns setof bigint
+language plpgsql stable as $$
+declare
+    ids bigint[];
+    sample bigint := case when state_ in ('ready', 'delayed') then most::bigint + 500 end;
+begin
+    ids := array(
+        select id from (
+            select id, state from aioqueue.states
+            where queue = queue_ and blocked and id > after order by queue, id limit sample
+        ) _
+        where state = state_ limit most
+    );
+    if sample is not null and cardinality(ids) < most and exists (
+        select from aioqueue.items
+        where queue = queue_ and blocked and id > after order by queue, id offset sample
+    ) then
+        -- Such an item only waits to be admitted, so a wake points to it or to its key.
+        ids := array(
+            select id from aioqueue.states where id = any(array(
+                select coalesce((
+                    select id from aioqueue.items i where i.queue = queue_ and i.key = w.key
+                    order by blocked::integer, id limit 1
+                ), child)
+                from (
+                    select distinct key, child from aioqueue.wakes
+                    where queue = queue_
+                        and (state_ = 'ready' or child is not null or at > statement_timestamp())
+                ) w
+            )) and id > after and blocked::integer = 1 and state = state_
+            order by id limit most
+        );
+    end if;
+    return query select unnest(ids);
+end
+$$;
+
+create function aioqueue.page(queue_ text, state_ text, after bigint, most integer) returns bigint[]
+language plpgsql stable as $$
+begin
+    return array(
+        select id from (
+            select aioqueue.page_finished(queue_, state_, after, most)
+            union all
+            select aioqueue.page_unblocked(queue_, state_, after, most)
+            where state_ is null or state_ in ('ready', 'delayed')
+            union all
+            select aioqueue.page_blocked(queue_, state_, after, most)
+            where state_ in ('ready', 'delayed', 'blocked')
+            union all
+            (select id from aioqueue.items
+             where state_ is null and queue = queue_ and blocked and id > after
+             order by queue, id limit most)
+            union all
+            select unnest(aioqueue.running(queue_, 10000)) where state_ = 'running'
+        ) _ (id)
+        where id > after order by id limit most
     );
 end
 $$;
@@ -97,7 +272,7 @@ create function aioqueue.list_items(queue_ text, state_ text, after bigint, most
 returns setof aioqueue.item
 language plpgsql stable /* pinned */ as $$
 begin
-    return query select * from aioqueue.get_items(aioqueue.choose(queue_, null, state_, after, most));
+    return query select * from aioqueue.get_items(aioqueue.page(queue_, state_, after, most));
 end
 $$;
 

@@ -1,0 +1,5 @@
+"""What an app can tell about its queues."""
+
+from aioqueue._monitoring.methods import Monitoring
+
+__all__ = ["Monitoring"]
