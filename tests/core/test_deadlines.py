@@ -1,0 +1,111 @@
+"""`cron_time`, `time_limit` and `grace`."""
+
+import asyncio
+import math
+import time
+
+import pytest
+
+from tests.core.helpers import claim_all, collect, forever, outcome
+
+
+async def first_to_start(run):
+    """Repeat a short run until it has had the time to start something, however busy the machine."""
+    while outcome(report := (await run())["q"]) == ("deadline", {}):
+        pass
+    return report
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"),
+    [
+        ({"cron_time": 0.3, "grace": 60}, None),
+        ({"cron_time": 0.3, "grace": math.inf}, None),
+        ({"cron_time": 60}, 0.3),
+    ],
+)
+async def test_running_items_finish_in_the_grace_but_none_starts(app, options, limit):
+    @app.worker("q", concurrency=2, **options)
+    async def work(data):
+        await asyncio.sleep(0.35)
+
+    await app.queue("q").create_items(range(5))
+    report = await first_to_start(lambda: app.run("q", time_limit=limit) if limit else app.cron())
+    assert outcome(report) == ("deadline", {"done": 2})
+    assert await claim_all(app.queue("q")) == [2, 3, 4]
+
+
+async def test_the_grace_is_as_long_as_the_budget_by_default(app):
+    @app.worker("q", cron_time=0.4)
+    async def work(data):
+        await forever()
+
+    await app.queue("q").create_item(1)
+    report = await first_to_start(app.cron)
+    assert outcome(report) == ("deadline", {"released": 1})
+    assert 0.79 < report.seconds < 10
+
+
+async def test_fast_items_stop_at_the_deadline_too(app):
+    starts, began = [], []
+
+    @app.worker("q", cron_time=0.3, grace=60)
+    class Worker:
+        async def setup(self):
+            began.append(time.monotonic())
+
+        async def process_item(self, data):
+            starts.append(time.monotonic())
+            time.sleep(0.002)  # never yields, so no timer can interrupt it
+
+    await app.queue("q").create_items(range(1000))
+    report = await first_to_start(app.cron)
+    assert outcome(report) == ("deadline", {"done": len(starts)})
+    # Those that had a slot by then may still begin.
+    assert sum(start > began[-1] + 0.3 for start in starts) <= 10
+    assert await claim_all(app.queue("q")) == list(range(len(starts), 1000))
+
+
+async def test_each_queue_has_its_own_deadline(app):
+    collect(app, "none", cron_time=0)
+
+    @app.worker("short", cron_time=0.1, grace=0)
+    @app.worker("long", cron_time=60, concurrency=1)
+    async def work(data):
+        await asyncio.sleep(0.2)
+
+    for name in "none", "short", "long":
+        await app.queue(name).create_items([1, 2])
+    report = await app.cron()
+    assert [(report[name].ended, report[name].done) for name in ("none", "short", "long")] == [
+        ("deadline", 0),
+        ("deadline", 0),
+        ("empty", 2),
+    ]
+
+
+async def test_run_has_no_deadline_of_its_own(app):
+    collect(app, cron_time=0)
+    await app.queue("q").create_item(1)
+    assert outcome((await app.run("q"))["q"]) == ("empty", {"done": 1})
+
+
+async def test_an_item_that_is_cut_off_keeps_its_place_until_the_third_time(app):
+    cleaned = []
+
+    @app.worker("q", cron_time=0.2, grace=0, concurrency=1, max_attempts=1)
+    async def work(data):
+        try:
+            await forever()
+        finally:
+            await asyncio.sleep(0.01)
+            cleaned.append(data)
+
+    queue = app.queue("q")
+    id, _ = await queue.create_items(["slow", "behind"])
+    for count, state in ("released", "ready"), ("released", "ready"), ("failed", "failed"):
+        assert outcome(await first_to_start(app.cron)) == ("deadline", {count: 1})
+        item = await queue.get_item(id)
+        assert (item.state, item.attempt) == (state, 1)
+    assert cleaned == ["slow"] * 3
+    assert all(word in item.error for word in ("cron_time", "grace", "work"))
