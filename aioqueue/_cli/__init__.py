@@ -5,12 +5,17 @@ from typing import NoReturn
 
 import click
 
-from aioqueue._cli import runs, work
+from aioqueue._cli import add, look, manage, runs, work
 from aioqueue._cli.mistakes import explain
 
 
 @click.group(
-    commands=[runs.cron, runs.run, work.work],
+    commands=[
+        *(runs.cron, runs.run, work.work, add.add),
+        *(look.list_queues, look.items, look.show, look.health),
+        *(manage.retry, manage.release, manage.delete, manage.cancel),
+        *(manage.pause, manage.resume, manage.migrate),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="aioqueue", message="aioqueue %(version)s")

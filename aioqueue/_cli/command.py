@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from aioqueue import App
 from aioqueue._cli import logs, output, process
 from aioqueue._cli.finding import find_app
 
@@ -56,3 +57,9 @@ def command(
         return made
 
     return decorate
+
+
+def warn_if_unknown(app: App, queue: str) -> None:
+    """Any name is a queue, so a typing slip is not an error."""
+    if app.workers and queue not in app.workers:
+        output.note(f"Warning: this app has no worker for queue {queue!r}")

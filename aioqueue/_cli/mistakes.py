@@ -1,6 +1,8 @@
 """Turns what went wrong into one line and an exit code."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -41,8 +43,12 @@ def show_traceback(error: BaseException) -> None:
         note(line)
 
 
-def missing_extra(what: str, extra: str, error: ImportError) -> click.ClickException:
-    return click.ClickException(
-        f"{what} needs the extra {extra!r} ({error}): "
-        f"in aioqueue's checkout, run pip install '.[{extra}]'"
-    )
+@contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    """For the imports that need an extra."""
+    try:
+        yield
+    except ImportError:
+        raise click.ClickException(
+            f"{what} needs the extra {extra!r}: in aioqueue's checkout, pip install '.[{extra}]'"
+        ) from None

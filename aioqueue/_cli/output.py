@@ -1,5 +1,6 @@
 """What commands print. Every string passes through `printable` or JSON on its way out."""
 
+import json
 import os
 import re
 import sys
@@ -44,9 +45,8 @@ def note(line: str) -> None:
 
 
 def say_json(value: object) -> None:
-    text = msgspec.json.encode(value).decode()
-    # Outside ASCII, only escapes mean the same in every locale and nothing to a terminal.
-    write(re.sub("[^ -~]+", lambda match: _escaped(match[0]), text) + "\n")
+    # This writes only ASCII, which means the same in every locale and nothing to a terminal.
+    write(json.dumps(msgspec.to_builtins(value)) + "\n")
 
 
 def write(text: str) -> None:
@@ -57,7 +57,3 @@ def write(text: str) -> None:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _escaped(text: str) -> str:
-    return re.sub("(....)", r"\\u\1", text.encode("utf-16-be").hex())

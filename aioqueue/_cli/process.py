@@ -19,7 +19,7 @@ from aioqueue._cli.output import note
 log = logging.getLogger("aioqueue")
 
 # What a stop gets after `stop_timeout`, to hand items back and close services.
-CLOSING_SECONDS = 5
+CLOSING_SECONDS = 4
 _LEFTOVER_SECONDS = 1
 
 before_abrupt_exit: list[Callable[[], object]] = []
@@ -62,9 +62,13 @@ def exit_abruptly(code: int, reason: str | None = None) -> NoReturn:
 class Stop(asyncio.Event):
     """Set by SIGTERM or SIGINT. A second signal, or a stop that overruns, ends the process."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(
+        self, timeout: float, *, closing: float = CLOSING_SECONDS, announce: bool = True
+    ) -> None:
         super().__init__()
         self._timeout = timeout
+        self._closing = closing
+        self._announces = announce
         self._running_loop = asyncio.get_running_loop()
         self._signalled = False
         self._requests: SimpleQueue[None] = SimpleQueue()
@@ -107,18 +111,20 @@ class Stop(asyncio.Event):
     def _enforce(self) -> None:
         self._requests.get()
         with suppress(RuntimeError):  # the loop has closed
-            self._running_loop.call_soon_threadsafe(self._announce)
+            self._running_loop.call_soon_threadsafe(self._begin)
         if self._timeout != inf:
-            time.sleep(self._timeout + CLOSING_SECONDS)
+            time.sleep(self._timeout + self._closing)
             exit_abruptly(
                 COULD_NOT,
                 "Error: gave up waiting for a handler or service to stop; "
                 "unfinished items come back when their leases lapse",
             )
 
-    def _announce(self) -> None:
-        log.info("stopping within %g s; a second signal exits at once", self._timeout)
+    def _begin(self) -> None:
         self.set()
+        level = logging.INFO if self._announces and self._signalled else logging.DEBUG
+        message = f"stopping within {self._timeout:g} s; a second signal exits at once"
+        self._running_loop.call_soon(log.log, level, message)  # by then it is true
 
 
 def _default_signals() -> None:

@@ -10,6 +10,7 @@ from aioqueue._cli import output
 from aioqueue._cli.command import command, json_option
 from aioqueue._cli.mistakes import COULD_NOT
 from aioqueue._cli.process import Stop
+from aioqueue._cli.tables import Cell, print_table
 
 OUTCOMES = ("done", "retried", "failed", "requeued", "released")
 
@@ -59,11 +60,26 @@ async def _drain(
     app: App, start: Callable[..., Awaitable[Report]], quiet: bool, as_json: bool
 ) -> int:
     stop = Stop(app.stop_timeout)
-    report = await start(stop=stop)
+    drawn = output.on_terminal() and not (quiet or as_json)
+    if drawn:
+        from aioqueue._cli.terminal import progress
+
+        with progress() as watch:
+            report = await start(stop=stop, watch=watch)
+    else:
+        report = await start(stop=stop)
     if as_json:
         output.say_json(dict(report))
+    elif drawn and report:
+        rows: list[list[Cell]] = [
+            [name, *(getattr(part, word) for word in OUTCOMES), part.seconds, part.ended or ""]
+            for name, part in report.items()
+        ]
+        print_table(["queue", *OUTCOMES, "time", "ended"], rows)
     elif not quiet:
         output.say(*(summary(name, part) for name, part in report.items()))
+    if not (report or quiet):
+        output.note("The app has no worker that cron runs.")
     broken = {name: part.error for name, part in report.items() if part.ended == "error"}
     for name, error in broken.items():
         output.note(f"Error: queue {name!r} could not run: {error}")

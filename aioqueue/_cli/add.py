@@ -1,0 +1,112 @@
+"""`add`."""
+
+import io
+import re
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, BinaryIO
+
+import click
+
+from aioqueue import App, PayloadError, RawJSON
+from aioqueue._cli import output
+from aioqueue._cli.command import command, json_option, warn_if_unknown
+from aioqueue._model.new_items import MOST_BYTES, MOST_ITEMS
+from aioqueue._model.payload_checks import MAX_BYTES
+
+
+def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if (moment := datetime.fromisoformat(text)).tzinfo:
+            return moment
+    except ValueError:
+        pass
+    raise click.BadParameter("write a time with its offset, as in 2030-01-31T09:00:00Z")
+
+
+@command()
+@click.argument("queue")
+@click.argument("value", metavar="[JSON]", required=False)
+@click.option("--file", type=click.File("rb"), help="Add each line; - is standard input.")
+@click.option("--delay", type=float, metavar="S", help="Start no sooner than in S seconds.")
+@click.option("--run-at", callback=_moment, metavar="TIME", help="Start no sooner than this.")
+@click.option("--priority", type=int, default=0, metavar="N", help="-4 to 4, higher first.")
+@click.option("--key", help="Items that share a key run one at a time, in order.")
+@click.option("--unique-key", help="Add nothing while an item with this key is waiting.")
+@click.option(
+    "--on-duplicate",
+    type=click.Choice(["keep", "replace", "debounce"]),
+    default="keep",
+    help="What happens to that waiting item.",
+)
+@click.option("--after", type=int, multiple=True, metavar="ID", help="Wait for it; repeatable.")
+@json_option
+async def add(
+    app: App, queue: str, value: str | None, file: BinaryIO | None, as_json: bool, **options: Any
+) -> None:
+    """Add one JSON value, or a JSON Lines file: all of it or nothing."""
+    if (value is None) == (file is None):
+        raise click.UsageError("give either one JSON value or --file")
+    target = app.queue(queue, RawJSON)
+    lines = _Lines(file) if file else None
+    async with app:
+        try:
+            ids = await target.create_items(lines or [RawJSON(value or "")], **options)
+        except PayloadError as error:
+            raise click.UsageError(_explain(str(error), lines)) from None
+    warn_if_unknown(app, queue)
+    if as_json:
+        output.say_json({"queue": queue, "ids": ids})
+    elif lines:
+        output.say(f"added {output.plural(len(set(ids)), 'item')} to {queue}")
+    else:
+        output.say(str(ids[0]))
+
+
+class _Lines:
+    """The lines of a file that are not blank, read in bounded memory."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        # A byte that is not UTF-8 is then refused along with its line, which can be named.
+        self._text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+        self._blanks = array("I")
+        """For each blank line, how many items came before it."""
+
+    def __iter__(self) -> Iterator[RawJSON]:
+        read, blanks = self._text.readline, self._blanks
+        items = size = 0
+        while line := read(MAX_BYTES + 1):
+            size += len(line)
+            if len(line) > MAX_BYTES and line[-1] != "\n":
+                raise PayloadError(f"item {items}: it is longer than {MAX_BYTES >> 20} MiB")
+            if size > MOST_BYTES or items >= MOST_ITEMS or len(blanks) > MOST_ITEMS:
+                raise PayloadError(
+                    f"a file may have at most {MOST_ITEMS:,} lines and {MOST_BYTES >> 20} MiB: "
+                    "split it"
+                )
+            if line.isspace():
+                blanks.append(items)
+            else:
+                items += 1
+                yield line.rstrip("\n")  # type: ignore[misc]
+
+    def number(self, item: int) -> int:
+        return item + 1 + bisect_right(self._blanks, item)
+
+
+def _explain(problem: str, lines: _Lines | None) -> str:
+    if match := re.match(r"item (\d+): (.*?)\.?$", problem):
+        problem = match[2][0].lower() + match[2][1:]
+        if lines:
+            problem = f"line {lines.number(int(match[1]))}: {problem}"
+            if "Unicode" in problem:
+                problem = f"{problem.partition(':')[0]} is not UTF-8: save the file as UTF-8"
+            elif "not valid JSON" in problem:
+                problem += "; write one JSON value on each line"
+        elif "not valid JSON" in problem:
+            problem += """; quote it for the shell, as in '{"id": 1}' or '"text"'"""
+    return f"{problem}. Nothing was added."
