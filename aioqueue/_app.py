@@ -223,15 +223,14 @@ class App(Monitoring):
 
         Setting `stop` ends the run gently. `watch` gets the report at the start, to follow it.
         """
-        definitions = self._choose(queues)
-        for name, definition in list(definitions.items()):
-            if definition.cron_time is None and queues is not None:
-                raise ConfigurationError(f"queue {name!r} has cron_time=None: use run or work")
+        chosen = self._choose(queues)
         async with self._databases.opened() as session:
             plans = []
-            for definition in await self._alter(definitions):
-                assert definition.cron_time is not None
-                plans.append(self._plan(session, definition, definition.cron_time))
+            for name, definition in (await self._altered_for_cron()).items():
+                if name in chosen and definition.cron_time is not None:
+                    plans.append(self._plan(session, definition, definition.cron_time))
+                elif name in chosen and queues is not None and chosen[name].cron_time is None:
+                    raise ConfigurationError(f"queue {name!r} has cron_time=None: use run or work")
             return await self._finish(self._start("cron", session, plans), stop, watch)
 
     async def run(
@@ -308,31 +307,32 @@ class App(Monitoring):
                 )
         return {name: workers[name] for name in names}
 
-    async def _alter(self, definitions: dict[str, WorkerDefinition]) -> list[WorkerDefinition]:
-        def usable(queues: dict[str, WorkerDefinition]) -> dict[str, WorkerDefinition]:
-            if any(
-                name != each.name or name not in self._registry for name, each in queues.items()
-            ):
+    async def _altered_for_cron(self) -> dict[str, WorkerDefinition]:
+        def copied(queues: dict[str, WorkerDefinition]) -> dict[str, WorkerDefinition]:
+            if any(n != each.name or n not in self._registry for n, each in queues.items()):
                 raise ConfigurationError("before_cron cannot rename queues, or add unknown ones")
-            return {
-                n: each.checked_copy() for n, each in queues.items() if each.cron_time is not None
-            }
+            return {name: each.checked_copy() for name, each in queues.items()}
 
-        definitions = usable(definitions)
+        definitions = self.workers
         for hook in self._before_cron:
-            edited = usable(definitions)
+            edited = copied(definitions)
             try:
                 if inspect.isawaitable(result := hook(edited)):
                     await result
-                definitions = usable(edited)
-            except Exception:
+                definitions = copied(edited)
+            except (Exception, SystemExit, asyncio.CancelledError):
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
                 log.exception("before_cron hook %s failed; its edits are dropped", label(hook))
-        return list(definitions.values())
+        return definitions
 
     def _plan(self, session: Session, definition: WorkerDefinition, budget: float) -> Plan:
         name = definition.name
         handler = Handler(self._registry[name], definition, session.container, self._around_items)
-        grace = next(s for s in (definition.grace, definition.cron_time, budget) if s is not None)
+        # By default an item that fits the budget is never cut off.
+        grace = (
+            max(budget, definition.cron_time or 0) if definition.grace is None else definition.grace
+        )
         return Plan(handler, session.store(name), budget, grace)
 
     def _start(self, kind: Kind, session: Session, plans: list[Plan]) -> Run:
@@ -344,18 +344,18 @@ class App(Monitoring):
     async def _finish(
         self, run: Run, stop: asyncio.Event | None, watch: Callable[[Report], object] | None
     ) -> Report:
-        async def follow() -> None:
+        stopping = asyncio.create_task((stop or asyncio.Event()).wait())
+        stopping.add_done_callback(lambda task: task.cancelled() or run.stop(self.stop_timeout))
+        try:
             if watch is not None:
                 watch(run.report)
-            if stop is not None:
-                await stop.wait()
-                run.stop(self.stop_timeout)
-
-        follower = asyncio.create_task(follow())
-        try:
+        except BaseException:
+            await run.finish(0)
+            raise
+        else:
             await run.wait()
         finally:
-            follower.cancel()
+            stopping.cancel()
         return run.report
 
 

@@ -143,7 +143,7 @@ class Drain:
             slots.halted = True
 
             if isinstance(error, SuspendQueue):
-                log.warning("queue %r is suspended: %s", self.definition.name, summary(error))
+                log.warning("queue %r is suspended: %r", self.definition.name, summary(error))
                 delay = max(_DEFAULT_SUSPENSION if error.delay is None else error.delay, 0.1)
                 comes_back = (
                     error.delay is not None and monotonic() + delay < slots.last_start < inf

@@ -55,6 +55,7 @@ class Handler:
             definition.batch_size = min(definition.batch_size, definition.rate_limit[0])
         self._registration = registration
         self._container = container
+        self._instance: object = None
         self._shared: dict[Any, Any] = {}
         """The app-wide services that items need, by type."""
         services: dict[Factory, _Layer] = {}
@@ -87,18 +88,20 @@ class Handler:
         registration = self._registration
         given = {WorkerDefinition: self.definition}
         values = await self._container.arguments(self._shared, given)
-        instance, function = None, registration.target
+        function = registration.target
         if registration.method:
-            instance = function(**await self._container.arguments(self._constructor, given))
-            function = getattr(instance, registration.method)
+            if self._instance is None:
+                arguments = await self._container.arguments(self._constructor, given)
+                self._instance = function(**arguments)
+            function = getattr(self._instance, registration.method)
         threads = ThreadPoolExecutor(self.definition.concurrency, "aioqueue-handler")
         try:
-            await _hook(instance, "setup", threads)
+            await _hook(self._instance, "setup", threads)
             if registration.is_async and not (self._on_loop or self._arguments):
                 yield function
             else:
                 yield partial(self._call, function, values, threads)
-            await _hook(instance, "teardown", threads)
+            await _hook(self._instance, "teardown", threads)
         finally:
             threads.shutdown(wait=False)
 

@@ -37,7 +37,7 @@ class Keeper:
 
     def alert(self, drain: Drain) -> None:
         """Check all of a drain's claims now: one may have been cancelled or deleted."""
-        if self._thread is not None:
+        if self._thread is not None and drain.slots.outbox.held:
             self._alerted.add(drain)
             self._thread.loop.call_soon_threadsafe(self._wake.set)
 
@@ -61,9 +61,9 @@ class Keeper:
                         if claims := self._due(drain):
                             await self._renew(database, drain, claims)
                 except AioqueueError as error:
-                    log.debug("could not renew leases: %s", error)
+                    drain.slots.renewal_error = str(error)
         finally:
-            database.pool.close()
+            await database.pool.close()
 
     def _due(self, drain: Drain) -> list[Claim]:
         everything = drain in self._alerted
@@ -104,6 +104,7 @@ class Keeper:
                 lease,
             )
         )
+        drain.slots.renewal_error = None
         for claim, saved in zip(claims, progress, strict=True):
             claim.until, claim.saved_progress = sent + lease, saved
             if claim.id in lost:

@@ -100,7 +100,7 @@ def backoff(definition: WorkerDefinition, attempt: int, error: BaseException) ->
     if callable(first):
         try:
             return seconds(first(attempt, error), "retry_delay's result")
-        except Exception:
+        except BaseException:
             log.exception("retry_delay of %r failed; using the default", definition.name)
             first = 1
     doubled = first * 2.0 ** min(attempt - 1, 60)

@@ -48,6 +48,7 @@ class Slots:
         self.busy_seconds = 0.0
         self.overdue = False
         """A thread has outlived its lease, so a claim might take its item a second time."""
+        self.renewal_error: str | None = None
         self.halted = False
         """Even attempts that already have a slot must not begin."""
         count, period = definition.rate_limit or (1, 0)
@@ -107,6 +108,13 @@ class Slots:
             if now >= attempt.started + timeout:
                 attempt.interrupt("timeout")
             elif lapsed:
+                if not attempt.interruption and now > lapsed[0].until:
+                    log.warning(
+                        "item %d of %r lost its lease and will run again: %s",
+                        lapsed[0].id,
+                        self.definition.name,
+                        self.renewal_error or "this process stood still for too long",
+                    )
                 attempt.interrupt("lost")
             else:
                 next_sweep = min(next_sweep, attempt.started + timeout)
@@ -161,14 +169,14 @@ class Slots:
             result = await call(data)
             if attempt.interruption:
                 raise asyncio.CancelledError
-        except GeneratorExit:
-            raise
         except KeyboardInterrupt:
             attempt.interruption = "stop"
             self._failed(attempt, asyncio.CancelledError())
             del self.running[attempt]
             raise
         except BaseException as error:
+            if asyncio.current_task(self._loop) is not attempt.task:
+                raise  # an abandoned task is being collected
             self._failed(attempt, error)
         else:
             if attempt.plain and not self.definition.keep_done:

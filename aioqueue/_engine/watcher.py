@@ -35,7 +35,7 @@ class Watcher:
         if since is not None:
             await asyncio.sleep(0.1)  # most cron runs are over by then
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(listen, self._store, self._due, self._alert, lambda: self._poll_in(0))
+            tasks.start_soon(listen, self._store, self._due, self._alert, self._catch_up)
             while True:
                 self._next_poll = self._loop.time() + _POLL_SECONDS
                 try:
@@ -68,6 +68,12 @@ class Watcher:
             self._next_poll = at
             if self._sleeping is not None:
                 self._sleeping.deadline = at
+
+    def _catch_up(self) -> None:
+        """Make up for what was sent while nobody listened."""
+        self._poll_in(0)
+        for drain in self._drains.values():
+            self._keeper.alert(drain)
 
     def _due(self, name: str, at: float, wait: float) -> None:
         if (drain := self._drains.get(name)) is not None:

@@ -1,5 +1,6 @@
 """Codecs for queues that are given by name."""
 
+from contextlib import suppress
 from typing import Any, NewType
 
 from aioqueue._model.errors import PayloadError
@@ -39,10 +40,18 @@ class PlainOr(Codec[Any]):
         return self.encode_all([value])[0]
 
     def encode_all(self, values: list[Any], first: int = 0) -> list[str]:
-        try:
-            return self._plain.encode_all(values, first)
-        except PayloadError:
-            return self._typed.encode_all(values, first)
+        for codec in (self._plain, self._typed):
+            with suppress(PayloadError):
+                return codec.encode_all(values, first)
+        return [self._either(value, number) for number, value in enumerate(values, first)]
+
+    def _either(self, value: Any, number: int) -> str:
+        for codec in (self._plain, self._typed):
+            with suppress(PayloadError):
+                return codec.encode(value)
+        # Neither takes it: raise the error of the one that was probably meant.
+        codec = self._plain if type(value) in (dict, list, float, str) else self._typed
+        return codec.encode_all([value], number)[0]
 
     def decode(self, text: str) -> Any:
         return self._plain.decode(text)

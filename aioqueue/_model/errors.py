@@ -50,6 +50,8 @@ class Requeue(Control):
 class DelayedRequeue(Control):
     """Run the item again after `delay`. Uses no attempt."""
 
+    delay = 0.0
+
     def __init__(self, delay: Duration = 0) -> None:
         self.delay = seconds(delay, "delay")
         super().__init__(self.delay)
@@ -57,6 +59,8 @@ class DelayedRequeue(Control):
 
 class SuspendQueue(Control):
     """Keep the item in its place, and start no more of this queue here for `delay`."""
+
+    delay: float | None = None
 
     def __init__(self, message: str = "", delay: Duration | None = None) -> None:
         self.delay = None if delay is None else seconds(delay, "delay")

@@ -1,6 +1,6 @@
 """Items on their way into a queue: checked and encoded, so that only the database can refuse."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -46,6 +46,10 @@ class NewItems:
 
 
 def prepare(queue: str, codec: Codec[T], values: Iterable[T], options: Options[T]) -> NewItems:
+    if isinstance(values, str | bytes | Mapping):
+        raise TypeError(
+            f"create_items takes many payloads, not one {type(values).__name__}: use create_item"
+        )
     new = NewItems({"queue": queue}, {"data": []})
     keyed: dict[str, Any] = {}
     if options:

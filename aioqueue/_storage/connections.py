@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import asyncpg
 from asyncpg import Record
@@ -34,10 +35,18 @@ _UNAVAILABLE = ("08", "57P", "53300", "25006")
 # Nothing was written, so it is safe to try again; new connections find a new primary.
 _ROLLED_BACK = (asyncpg.ReadOnlySQLTransactionError, asyncpg.DeadlockDetectedError)
 _TRIES = 3
+_TRY_NEXT_HOST = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.CannotConnectNowError,
+    asyncpg.TargetServerAttributeNotMatched,
+)
 # Firewalls forget quiet connections without telling either end.
 _LONGEST_IDLE = 120
 _BAD_LOGIN = ("28", "3D000")
 _NO_SCHEMA = ("3F000", "42P01", "42883")
+
+_last_reached: WeakKeyDictionary[Address, tuple[str, int]] = WeakKeyDictionary()
 
 
 class Connection(asyncpg.Connection):
@@ -50,10 +59,7 @@ class Connection(asyncpg.Connection):
 
 
 async def connect(address: Address, *, pooled: bool = False) -> Connection:
-    arguments = address.arguments.copy()
-    if pooled:
-        arguments["statement_cache_size"] = 0
-    connection: Connection = await asyncpg.connect(**arguments, connection_class=Connection)
+    connection = await _reach(address, {"statement_cache_size": 0} if pooled else {})
     try:
         # The row count carries the answer: a pooler may not support prepared statements.
         async with asyncio.timeout(10):
@@ -69,6 +75,27 @@ async def connect(address: Address, *, pooled: bool = False) -> Connection:
     if connection.pooled and not pooled:
         connection.terminate()
         return await connect(address, pooled=True)
+    return connection
+
+
+async def _reach(address: Address, options: dict[str, Any]) -> Connection:
+    """Each host gets the whole timeout: asyncpg would spend it all on a first that is silent."""
+    options = address.arguments | options
+    servers = list(zip(options["host"] or (), options["port"], strict=False))
+    if len(servers) < 2:
+        return await asyncpg.connect(**options, connection_class=Connection)
+    servers.sort(key=lambda server: server != _last_reached.get(address))
+    for server in servers:
+        options["host"], options["port"] = server
+        try:
+            connection = await asyncpg.connect(**options, connection_class=Connection)
+        except _TRY_NEXT_HOST:
+            if server is servers[-1]:
+                _last_reached.pop(address, None)
+                raise
+        else:
+            break
+    _last_reached[address] = server
     return connection
 
 
@@ -91,6 +118,15 @@ def translate(error: Exception, address: Address) -> AioqueueError:
     return DatabaseError(f"Postgres at {address} refused: {text}")
 
 
+async def finish(tasks: set[asyncio.Task[None]], patience: float) -> None:
+    """Give tasks some time, then cancel them."""
+    if tasks:
+        _, late = await asyncio.wait(tasks, timeout=patience)
+        for task in late:
+            task.cancel()
+        await asyncio.gather(*late, return_exceptions=True)
+
+
 class Pool:
     """At most `size` connections, opened on demand and used for one statement at a time."""
 
@@ -104,6 +140,7 @@ class Pool:
         self._verify = verify
         self._turns = asyncio.Semaphore(size)
         self._idle: list[Connection] = []
+        self._closing: set[asyncio.Task[None]] = set()
         self._pooled = False
         self._closed = False
 
@@ -120,14 +157,18 @@ class Pool:
                         break
         raise failure
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._closed = True
         self._drop_idle()
+        await finish(self._closing, 0.2)
 
     async def _try(self, sql: str, args: Sequence[Any], timeout: float | None) -> list[Record]:
         connection = self._take() or await self._open()
         try:
             rows = await _fetch(connection, sql, args, timeout)
+        except (asyncio.CancelledError, TimeoutError):
+            self._abandon(connection)
+            raise
         except BaseException:
             connection.terminate()
             raise
@@ -136,6 +177,19 @@ class Pool:
         if self._closed:
             self._drop_idle()
         return rows
+
+    def _abandon(self, connection: Connection) -> None:
+        """Closing, unlike terminating, first cancels a statement that may be waiting for a lock."""
+
+        def forget(task: asyncio.Task[None]) -> None:
+            self._closing.discard(task)
+            connection.terminate()
+            _ = task.cancelled() or task.exception()
+
+        self._closing.add(task := asyncio.create_task(asyncio.wait_for(connection.close(), 2)))
+        task.add_done_callback(forget)
+        if self._closed:
+            task.cancel()
 
     def _take(self) -> Connection | None:
         while self._idle:
@@ -168,7 +222,11 @@ async def _fetch(
     if connection.read_committed or sql.startswith("call"):
         return await connection.fetch(sql, *args, timeout=timeout)
     async with asyncio.timeout(timeout):
-        await connection.execute("begin isolation level read committed")
+        # A client that freezes before its commit must not keep its locks.
+        await connection.execute(
+            "begin isolation level read committed; "
+            "set local idle_in_transaction_session_timeout = '10s'"
+        )
         rows = await connection.fetch(sql, *args)
         await connection.execute("commit")
     return rows

@@ -6,7 +6,7 @@ from contextvars import Context
 
 from aioqueue._model.errors import DatabaseError, DatabaseUnavailable
 from aioqueue._model.new_items import NewItems
-from aioqueue._storage.connections import Pool
+from aioqueue._storage.connections import Pool, finish
 from aioqueue._storage.statement import Statement
 
 _LARGEST_SHARED = 2**16
@@ -38,11 +38,7 @@ class Enqueuer:
         return await future
 
     async def close(self) -> None:
-        if self._tasks:
-            _, late = await asyncio.wait(self._tasks, timeout=2)
-            for task in late:
-                task.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
+        await finish(self._tasks, 2)
 
     async def _serve(self, kind: Hashable, line: list[_Waiter]) -> None:
         group: list[_Waiter] = []

@@ -6,7 +6,6 @@ from math import inf
 from typing import Literal, NamedTuple
 
 import msgspec
-from asyncpg import Record
 
 from aioqueue._model.claim import PLAIN, Claim, Outcomes, decode_details
 from aioqueue._storage.store import Caller
@@ -64,7 +63,7 @@ async def exchange(
 ) -> Reply:
     """Claims nothing if `want` is None, and only looks if it is 0."""
     done, results, others = outcomes.done, outcomes.results, list(outcomes.others.values())
-    reply: Record = await database.value(
+    [reply] = await database.rows(
         "exchange",
         *terms,
         *cursors,

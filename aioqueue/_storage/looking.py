@@ -21,5 +21,5 @@ async def installed(store: Store) -> bool:
     try:
         await pool.fetch("select", (), 30)
     finally:
-        pool.close()
+        await pool.close()
     return found

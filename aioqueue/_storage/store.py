@@ -69,16 +69,16 @@ class Store:
         return Caller(Pool(self.address, 1), self.schema, timeout)
 
     async def close(self) -> None:
-        self.user.pool.close()
-        self.engine.pool.close()
         await self._enqueuer.close()
+        await self.user.pool.close()
+        await self.engine.pool.close()
 
     async def _verify(self, connection: Connection) -> None:
         async with self._verifying:
             if self._verified:
                 return
             self.migrated = await schemas.ensure(connection, self.schema, migrate=self._migrate)
-            if self._label and self._migrate:
+            if self._label:
                 # Ids on a further server get their own high bits, so that an id names one item.
                 first = (zlib.crc32(self._label.encode()) % 4095 + 1) << 40
                 await connection.execute(f'select "{self.schema}".raise_ids({first})', timeout=30)

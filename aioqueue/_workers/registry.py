@@ -5,8 +5,9 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar, Unpack, get_args, get_origin
+from typing import Any, ForwardRef, TypeVar, Unpack, get_args, get_origin
 
 from aioqueue._model import checks, codecs
 from aioqueue._model.errors import ConfigurationError, UnknownQueue
@@ -71,11 +72,12 @@ class Registration:
     def codec(self) -> Codec[Any]:
         """Read late, since an annotation may name a type that its module defines further down."""
         kind: Any = Any
+        classes = self.target.__mro__ if self.method else ()
+        owner = next((each for each in classes if self.method in vars(each)), None)
         if self.parameters:
             first = self.parameters[0]
-            kind = signatures.resolve(self.function, first.name, first.annotation)
-        if self.method:
-            owner = next(each for each in self.target.__mro__ if self.method in vars(each))
+            kind = signatures.resolve(self.function, first.name, first.annotation, owner)
+        if owner is not None:
             kind = signatures.specialise(kind, self.target, owner)
         if self.batched and kind is not Any:
             if (get_origin(kind) or kind) not in (list, Sequence):
@@ -83,9 +85,13 @@ class Registration:
                     f"{label(self.function)} takes a batch: annotate its data as list[...]"
                 )
             kind = (get_args(kind) or [Any])[0]
-        if kind is Any and self.method and issubclass(self.target, Worker):
+        if kind in (Any, object) and Worker in classes:
             kind = signatures.specialise(T, self.target, Worker)
-        return codecs.choose(Any if isinstance(kind, TypeVar) else kind)
+        if isinstance(kind, TypeVar):
+            kind = kind.__bound__ or Any
+        if isinstance(kind, ForwardRef):
+            kind = signatures.resolve(self.target, "data", kind, self.target)
+        return codecs.choose(kind)
 
 
 class Registry(dict[str, Registration]):
@@ -101,7 +107,7 @@ class Registry(dict[str, Registration]):
         if isinstance(queue, str) or not callable(queue):
             name = checks.queue_name(queue)  # type: ignore[arg-type]
             return name, self.get(name)
-        found = [each for each in self.values() if each.target is queue] or marks(queue)
+        found = [each for each in self.values() if each.target == queue] or marks(queue)
         if not found:
             raise UnknownQueue(f"{label(queue)} is not registered as a worker")
         if len(found) > 1:
@@ -154,6 +160,10 @@ def discover(source: object) -> Iterator[Registration]:
         return
     for value in list(vars(source).values()):
         yield from marks(value)
-    for module in pkgutil.iter_modules(getattr(source, "__path__", [])):
-        if module.name != "__main__":
-            yield from discover(f"{source.__name__}.{module.name}")
+    folders = getattr(source, "__path__", [])
+    names = {module.name for module in pkgutil.iter_modules(folders)}
+    # Python also imports folders that have no __init__.py, which pkgutil leaves out.
+    names |= {file.parent.name for folder in folders for file in Path(folder).glob("*/*.py")}
+    for name in sorted(names - {"__main__"}):
+        if name.isidentifier():
+            yield from discover(f"{source.__name__}.{name}")

@@ -5,7 +5,8 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import cached_property, wraps
-from typing import Any, Literal, get_args
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 from aioqueue._model.errors import ConfigurationError
 from aioqueue._workers import signatures
@@ -97,6 +98,7 @@ class Catalog:
         needs: Needs = {}
         for parameter in signatures.parameters(function) if parameters is None else parameters:
             kind = signatures.resolve(function, parameter.name, parameter.annotation)
+            kind = self._without_none(kind)
             place = f"parameter {parameter.name!r} of {label(function)}"
             if kind not in given and kind not in self.values:
                 if (factory := self.factory(kind)) is None:
@@ -117,8 +119,20 @@ class Catalog:
                     )
                 inherited = given if factory.scope == "item" else frozenset()
                 self.needs(factory.function, factory.scope, inherited, path=(*path, factory))
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                raise ConfigurationError(f"{place} gets a service by name: move it after the /")
             needs[parameter.name] = kind
         return needs
+
+    def _without_none(self, kind: Any) -> Any:
+        """`Client | None` asks for `Client`, unless the union itself is provided."""
+        if get_origin(kind) in (Union, UnionType) and not (
+            kind in self.values or self.factory(kind)
+        ):
+            members = [member for member in get_args(kind) if member is not NoneType]
+            if len(members) == 1:
+                return members[0]
+        return kind
 
 
 class Container:

@@ -38,16 +38,19 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     ]
 
 
-def resolve(function: Any, name: str, annotation: Any) -> Any:
+def resolve(function: Any, name: str, annotation: Any, owner: type | None = None) -> Any:
     """Evaluate one annotation, so that an unrelated one that only type checkers know is no bar."""
     if annotation is inspect.Parameter.empty:
         return Any
     inner = underlying(function)
-    module = sys.modules.get(getattr(inner, "__module__", ""))
-    namespace = getattr(inner, "__globals__", None) or (vars(module) if module else {})
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    namespace = (vars(module) if module else {}) | getattr(inner, "__globals__", {})
+    scope = {n: v for n, v in vars(owner or object).items() if isinstance(v, type)}
+    for generic in (owner, inner):
+        scope |= {each.__name__: each for each in getattr(generic, "__type_params__", ())}
     try:
         holder = SimpleNamespace(__annotations__={name: annotation})
-        return get_type_hints(holder, namespace, include_extras=True)[name]
+        return get_type_hints(holder, namespace, scope, include_extras=True)[name]
     except (NameError, AttributeError, TypeError) as error:
         raise ConfigurationError(
             f"cannot read the annotation of {name!r} in {label(function)} ({error}): "

@@ -46,7 +46,9 @@ declare
     priority_ alias for priority;
     metadata_ alias for metadata;
     now_ timestamptz := clock_timestamp();
-    due timestamptz := coalesce(run_at, now_ + coalesce(delay, 0) * interval '1 second');
+    -- Cursors are floats, which lose microseconds centuries from 1970.
+    due timestamptz := greatest(
+        coalesce(run_at, now_ + coalesce(delay, 0) * interval '1 second'), 'epoch');
     waits boolean := coalesce(cardinality(after) > 0, false);
     ids bigint[];
     added bigint[];

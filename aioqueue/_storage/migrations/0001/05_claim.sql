@@ -3,7 +3,7 @@
 -- start or, when throttled, until it is worth asking again.
 create type aioqueue.batch as (
     status text, wait float8, ids bigint[], data text[], created float8[], details text[],
-    bytes bigint, cursor_at float8[], cursor_id bigint[], missed bigint[], busy bigint[]
+    bytes bigint, cursor_at float8[], cursor_id bigint[]
 );
 
 -- A worker's place in each priority, highest first. Claims start there, past the dead and
@@ -203,12 +203,14 @@ create procedure aioqueue.exchange(
     queue text, seconds float8, key_limit integer, keep float8, since float8, slots integer,
     spacing float8, batch_size integer, cursor_at float8[], cursor_id bigint[], want integer,
     token bigint, ids bigint[], claims bigint[], results jsonb, others json,
-    inout reply aioqueue.batch default null
+    -- The fields of a batch, spelled out: a driver would have to look a composite type up.
+    inout status text = null, inout wait float8 = null, inout new_ids bigint[] = null,
+    inout data text[] = null, inout created float8[] = null, inout details text[] = null,
+    inout bytes bigint = null, inout next_at float8[] = null, inout next_id bigint[] = null,
+    inout missed bigint[] = null, inout busy bigint[] = null
 )
 language plpgsql as $$
 declare
-    missed bigint[];
-    busy bigint[];
     earliest timestamptz;
 begin
     if current_setting('transaction_isolation') <> 'read committed' then
@@ -220,11 +222,10 @@ begin
         from aioqueue.settle(queue, ids, claims, results, others, keep, key_limit);
     end if;
     if want is not null then
-        reply := aioqueue.claim(queue, token, want, seconds, key_limit, cursor_at, cursor_id,
+        select * into status, wait, new_ids, data, created, details, bytes, next_at, next_id
+        from aioqueue.claim(queue, token, want, seconds, key_limit, cursor_at, cursor_id,
             since, slots, spacing, batch_size, earliest);
     end if;
-    reply.missed := missed;
-    reply.busy := busy;
     commit;
 end
 $$;

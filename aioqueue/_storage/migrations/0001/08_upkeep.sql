@@ -93,9 +93,13 @@ begin
 end
 $$;
 
--- Moves the id sequence up to `first`, unless it has been moved before.
+-- Moves the id sequence up to `first`, unless it has been moved before or this role only looks.
 create function aioqueue.raise_ids(first bigint) returns void
-language sql as $$
-    select pg_advisory_xact_lock(hashtextextended('aioqueue', 0));
-    select setval('aioqueue.item_ids', first) from aioqueue.item_ids where last_value >> 40 = 0;
+language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(hashtextextended('aioqueue', 0));
+    perform setval('aioqueue.item_ids', first) from aioqueue.item_ids where last_value >> 40 = 0;
+exception when insufficient_privilege or read_only_sql_transaction then
+    null;
+end
 $$;
