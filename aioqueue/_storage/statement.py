@@ -33,6 +33,14 @@ class Statement(NamedTuple):
     def create(cls, schema: str, new: NewItems) -> "Statement":
         return cls(schema, "create_items", new.shared | new.columns)
 
+    @property
+    def values(self) -> tuple[Any, ...]:
+        return tuple(self.arguments.values())
+
+    @property
+    def needs_transaction(self) -> bool:
+        return self.function == "complete"
+
     def sql(self, mark: str = "${number}") -> str:
         """`mark` is the driver's placeholder, with `{number}` or `{name}` in it."""
         return _sql(self.schema, self.function, tuple(self.arguments), mark)
