@@ -1,0 +1,1 @@
+"""One module for each outside library. `import aioqueue` loads none of them."""
