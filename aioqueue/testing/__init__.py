@@ -1,0 +1,6 @@
+"""Test your own app on a real, throwaway Postgres."""
+
+from aioqueue.testing._drain import NotDrained, drain, drain_sync
+from aioqueue.testing._isolation import Database, database, isolated
+
+__all__ = ["Database", "NotDrained", "database", "drain", "drain_sync", "isolated"]
