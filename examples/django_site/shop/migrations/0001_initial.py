@@ -1,0 +1,21 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    initial = True
+    operations = (
+        migrations.CreateModel(
+            "Order",
+            [
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("product", models.TextField()),
+                ("cents", models.PositiveIntegerField()),
+                ("billed_cents", models.PositiveIntegerField(default=0)),
+            ],
+        ),
+    )
