@@ -2,7 +2,7 @@
 
 import pytest
 
-from aioqueue import AioqueueError, ConfigurationError, DatabaseUnavailable, complete
+from aioqueue import ConfigurationError, DatabaseUnavailable, complete
 from tests.core.helpers import collect, outcome, payloads
 from tests.support import eventually
 from tests.support.postgres import Server
@@ -82,9 +82,19 @@ async def test_working_takes_up_a_server_when_it_comes(split, far):
 async def test_after_cannot_cross_servers(split, parent, child):
     async with split:
         id = await split.queue(parent).create_item(1)
-        with pytest.raises((AioqueueError, ValueError), match=r"after=.*another database"):
+        with pytest.raises(ValueError, match=r"after=.*another database"):
             await split.queue(child).create_item(2, after=[id])
         assert await split.queue(child).items() == []
+
+
+async def test_after_cannot_cross_servers_that_were_migrated_by_script(make_app, far, dsn, connect):
+    app = make_app(databases={"far": far.dsn}, migrate=False)
+    for each in dsn, far.dsn:
+        await (await connect(each)).execute(app.migration_sql())
+    async with app:
+        id = await app.queue("near").create_item(1)
+        with pytest.raises(ValueError, match="another database"):
+            await app.queue("far").create_item(2, after=[id])
 
 
 async def test_after_works_between_queues_of_the_second_server(split):
