@@ -345,7 +345,7 @@ class App(Monitoring):
         self, run: Run, stop: asyncio.Event | None, watch: Callable[[Report], object] | None
     ) -> Report:
         stopping = asyncio.create_task((stop or asyncio.Event()).wait())
-        stopping.add_done_callback(lambda task: task.cancelled() or run.stop(self.stop_timeout))
+        stopping.add_done_callback(lambda _: run.stop(self.stop_timeout))
         try:
             if watch is not None:
                 watch(run.report)

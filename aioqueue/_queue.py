@@ -19,6 +19,7 @@ from aioqueue._storage.exchange import Cursors, Terms, exchange, new_token
 from aioqueue._storage.statement import Statement
 from aioqueue._storage.store import Store
 from aioqueue._workers.services import Factory
+from aioqueue._workers.unswallowed import Unswallowed
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -236,19 +237,13 @@ class Queue(Generic[T]):
     @contextmanager
     def _around(self, new: NewItems) -> Iterator[None]:
         metadata: dict[str, str] = {}
-        errors: list[BaseException] = []
-        with ExitStack() as stack:
+        with Unswallowed() as guard, ExitStack() as stack:
             for hook in self._hooks:
                 stack.enter_context(hook.open(self.name, len(new), metadata))
             if metadata:
                 new.columns["metadata"] = [encode_result(metadata)] * len(new)
-            try:
-                yield
-            except BaseException as error:
-                errors.append(error)
-                raise
-        if errors:  # a hook must not hide that nothing was added
-            raise errors.pop()
+            stack.push(guard.notice)
+            yield
 
 
 def _blocking(

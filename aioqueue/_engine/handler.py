@@ -16,6 +16,7 @@ from aioqueue._workers.base import Worker
 from aioqueue._workers.definition import WorkerDefinition
 from aioqueue._workers.registry import Registration
 from aioqueue._workers.services import Container, Factory, Needs
+from aioqueue._workers.unswallowed import Unswallowed
 
 Call = Callable[[Any], Awaitable[Any]]
 
@@ -109,15 +110,15 @@ class Handler:
         self, function: Any, shared: dict[Any, Any], threads: ThreadPoolExecutor, data: Any
     ) -> Any:
         values = shared.copy()
-        attempt = current.get()
-        async with AsyncExitStack() as stack:
-            for layer in self._on_loop:
-                manager = layer.open(values)
-                if layer.factory.is_async:
-                    layer.keep(await stack.enter_async_context(manager), values)
-                else:
-                    layer.keep(stack.enter_context(manager), values)
-            try:
+        with Unswallowed() as guard:
+            async with AsyncExitStack() as stack:
+                for layer in self._on_loop:
+                    manager = layer.open(values)
+                    if layer.factory.is_async:
+                        layer.keep(await stack.enter_async_context(manager), values)
+                    else:
+                        layer.keep(stack.enter_context(manager), values)
+                stack.push(guard.notice)
                 if self._registration.is_async:
                     result = self._invoke(function, values, data)
                 else:
@@ -126,14 +127,9 @@ class Handler:
                     result = await result
                 if inspect.isgenerator(result) or inspect.isasyncgen(result):
                     raise TypeError("the handler returned a generator, which would never run")
-                if attempt.interruption is not None:
+                if current.get().interruption is not None:
                     raise asyncio.CancelledError
-                return result
-            except BaseException as error:
-                failure = [error]
-                raise
-        # A layer that swallows the error must not make a failed item count as done.
-        raise failure.pop()
+        return result
 
     async def _run_in_thread(self, threads: ThreadPoolExecutor, *args: Any) -> Any:
         attempt = current.get()
@@ -157,20 +153,15 @@ class Handler:
         self, function: Any, values: dict[Any, Any], data: Any
     ) -> tuple[Any, list[BaseException]]:
         """Returns its error, since a future cannot carry every kind of exception."""
-        errors: list[BaseException] = []
-        result = None
         try:
-            with ExitStack() as stack:
+            with Unswallowed() as guard, ExitStack() as stack:
                 for layer in self._in_thread:
                     layer.keep(stack.enter_context(layer.open(values)), values)
-                try:
-                    result = self._invoke(function, values, data)
-                except BaseException as error:
-                    errors[:] = [error]
-                    raise
+                stack.push(guard.notice)
+                result = self._invoke(function, values, data)
         except BaseException as error:
-            errors[:] = [error]
-        return result, errors
+            return None, [error]
+        return result, []
 
     def _invoke(self, function: Any, values: dict[Any, Any], data: Any) -> Any:
         return function(data, **{name: values[kind] for name, kind in self._arguments.items()})

@@ -157,7 +157,8 @@ class Slots:
         try:
             if self.spacing or claims[0].details.crashes >= SUSPECT:
                 await self._wait_for_turn(attempt)
-            if self.halted or attempt.interruption:
+            late = attempt.halves is None and monotonic() > self.last_start
+            if late or self.halted or attempt.interruption:
                 raise asyncio.CancelledError
             attempt.called = True
             if self._origin.batched:

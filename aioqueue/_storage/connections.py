@@ -6,6 +6,7 @@ on a silent peer and can hide an open transaction. This one never does.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -75,7 +76,21 @@ async def connect(address: Address, *, pooled: bool = False) -> Connection:
     if connection.pooled and not pooled:
         connection.terminate()
         return await connect(address, pooled=True)
+    _teach_arrays(connection)
     return connection
+
+
+def _teach_arrays(connection: Connection) -> None:
+    """Spare asyncpg its look-up of these types: it is slow, and sets `jit` behind a pooler."""
+    with suppress(Exception):  # not public API, and the look-up still works
+        settings: Any = connection.get_settings()
+        common = {"ns": "pg_catalog", "kind": b"b", "elemdelim": b","}
+        settings.register_data_types(
+            [
+                common | {"oid": 1016, "name": "_int8", "elemtype": 20},
+                common | {"oid": 1022, "name": "_float8", "elemtype": 701},
+            ]
+        )
 
 
 async def _reach(address: Address, options: dict[str, Any]) -> Connection:
