@@ -84,7 +84,8 @@ def _teach_arrays(connection: Connection) -> None:
     """Spare asyncpg its look-up of these types: it is slow, and sets `jit` behind a pooler."""
     with suppress(Exception):  # not public API, and the look-up still works
         settings: Any = connection.get_settings()
-        common = {"ns": "pg_catalog", "kind": b"b", "elemdelim": b","}
+        common: dict[str, Any] = dict.fromkeys(("range_subtype", "attrtypoids", "basetype"))
+        common |= {"ns": "pg_catalog", "elemdelim": b","}
         settings.register_data_types(
             [
                 common | {"oid": 1016, "name": "_int8", "elemtype": 20},
