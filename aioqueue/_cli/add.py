@@ -6,7 +6,8 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, BinaryIO
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, BinaryIO
 
 import click
 
@@ -52,10 +53,11 @@ async def add(
     if (value is None) == (file is None):
         raise click.UsageError("give either one JSON value or --file")
     target = app.queue(queue, RawJSON)
-    lines = _Lines(file) if file else None
-    async with app:
+    with SpooledTemporaryFile(2**24) as copy:
+        lines = _Lines(_within_limits(file, copy)) if file else None
         try:
-            ids = await target.create_items(lines or [RawJSON(value or "")], **options)
+            async with app:
+                ids = await target.create_items(lines or [RawJSON(value or "")], **options)
         except PayloadError as error:
             raise click.UsageError(_explain(str(error), lines)) from None
     warn_if_unknown(app, queue)
@@ -67,10 +69,28 @@ async def add(
         output.say(str(ids[0]))
 
 
-class _Lines:
-    """The lines of a file that are not blank, read in bounded memory."""
+def _within_limits(file: BinaryIO, copy: IO[bytes]) -> IO[bytes]:
+    """Measure before parsing, so that an endless stream costs little time and no memory."""
+    feeds = returns = 0
+    try:
+        while block := file.read(2**20):
+            feeds, returns = feeds + block.count(b"\n"), returns + block.count(b"\r")
+            if copy.tell() + len(block) > MOST_BYTES or max(feeds, returns) > MOST_ITEMS:
+                raise click.UsageError(
+                    f"a file may have at most {MOST_ITEMS:,} lines and {MOST_BYTES >> 20} MiB: "
+                    "split it. Nothing was added."
+                )
+            copy.write(block)
+        copy.seek(0)
+    except OSError as error:
+        raise click.ClickException(f"cannot copy the file into TMPDIR: {error}") from None
+    return copy
 
-    def __init__(self, file: BinaryIO) -> None:
+
+class _Lines:
+    """The lines of a file that are not blank."""
+
+    def __init__(self, file: IO[bytes]) -> None:
         # A byte that is not UTF-8 is then refused along with its line, which can be named.
         self._text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
         self._blanks = array("I")
@@ -78,16 +98,10 @@ class _Lines:
 
     def __iter__(self) -> Iterator[RawJSON]:
         read, blanks = self._text.readline, self._blanks
-        items = size = 0
+        items = 0
         while line := read(MAX_BYTES + 1):
-            size += len(line)
             if len(line) > MAX_BYTES and line[-1] != "\n":
                 raise PayloadError(f"item {items}: it is longer than {MAX_BYTES >> 20} MiB")
-            if size > MOST_BYTES or items >= MOST_ITEMS or len(blanks) > MOST_ITEMS:
-                raise PayloadError(
-                    f"a file may have at most {MOST_ITEMS:,} lines and {MOST_BYTES >> 20} MiB: "
-                    "split it"
-                )
             if line.isspace():
                 blanks.append(items)
             else:

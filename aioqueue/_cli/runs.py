@@ -9,7 +9,7 @@ from aioqueue import App, QueueReport, Report
 from aioqueue._cli import output
 from aioqueue._cli.command import command, json_option
 from aioqueue._cli.mistakes import COULD_NOT
-from aioqueue._cli.process import Stop
+from aioqueue._cli.stop import Stop
 from aioqueue._cli.tables import Cell, print_table
 
 OUTCOMES = ("done", "retried", "failed", "requeued", "released")

@@ -20,7 +20,7 @@ from time import monotonic
 import click
 
 from aioqueue._cli import process
-from aioqueue._cli.process import Stop
+from aioqueue._cli.stop import CLOSING_SECONDS, Stop
 
 log = logging.getLogger("aioqueue")
 
@@ -57,7 +57,7 @@ class Parent:
 class Supervisor:
     """Runs this same command in `count` children until `stop`."""
 
-    CLOSING_SECONDS = process.CLOSING_SECONDS + 2
+    CLOSING_SECONDS = CLOSING_SECONDS + 2
 
     def __init__(self, count: int, stop: Stop) -> None:
         self.ports: dict[int, int] = {}

@@ -9,7 +9,7 @@ from aioqueue import App, UnknownQueue
 from aioqueue._cli import output
 from aioqueue._cli.command import command
 from aioqueue._cli.mistakes import needing_extra
-from aioqueue._cli.process import Stop
+from aioqueue._cli.stop import Stop
 from aioqueue._cli.supervisor import Parent, Supervisor
 from aioqueue._model.durations import seconds
 
