@@ -17,6 +17,8 @@ from aioqueue._cli.command import command, json_option, warn_if_unknown
 from aioqueue._model.new_items import MOST_BYTES, MOST_ITEMS
 from aioqueue._model.payload_checks import MAX_BYTES
 
+_QUOTING = """; quote it for the shell, as in '{"id": 1}' or '"text"'"""
+
 
 def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
     if text is None:
@@ -101,7 +103,7 @@ class _Lines:
         items = 0
         while line := read(MAX_BYTES + 1):
             if len(line) > MAX_BYTES and line[-1] != "\n":
-                raise PayloadError(f"item {items}: it is longer than {MAX_BYTES >> 20} MiB")
+                raise PayloadError(f"item {items}: is longer than {MAX_BYTES >> 20} MiB")
             if line.isspace():
                 blanks.append(items)
             else:
@@ -113,14 +115,11 @@ class _Lines:
 
 
 def _explain(problem: str, lines: _Lines | None) -> str:
-    if match := re.match(r"item (\d+): (.*?)\.?$", problem):
-        problem = match[2][0].lower() + match[2][1:]
-        if lines:
-            problem = f"line {lines.number(int(match[1]))}: {problem}"
-            if "Unicode" in problem:
-                problem = f"{problem.partition(':')[0]} is not UTF-8: save the file as UTF-8"
-            elif "not valid JSON" in problem:
-                problem += "; write one JSON value on each line"
+    if match := re.match(r"item (\d+): (?:The payload (?:at \$ )?)?(.*?)\.?$", problem):
+        subject = f"line {lines.number(int(match[1]))}" if lines else "the value"
+        problem = f"{subject} {match[2]}"
+        if "Unicode" in problem:
+            problem = f"{subject} is not UTF-8: convert it"
         elif "not valid JSON" in problem:
-            problem += """; quote it for the shell, as in '{"id": 1}' or '"text"'"""
+            problem += "; write one JSON value on each line" if lines else _QUOTING
     return f"{problem}. Nothing was added."

@@ -52,7 +52,7 @@ async def run(
 
 
 def summary(name: str, part: QueueReport) -> str:
-    counts = [f"{n} {word}" for word in OUTCOMES if (n := getattr(part, word)) or word == "done"]
+    counts = [f"{n:,} {word}" for word in OUTCOMES if (n := getattr(part, word)) or word == "done"]
     return f"{name}: {', '.join(counts)} in {part.seconds:.2f} s ({part.ended or 'running'})"
 
 

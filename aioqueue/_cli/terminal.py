@@ -28,18 +28,22 @@ _STYLES = {word: colour for colour, words in _COLOURS.items() for word in words}
 
 def print_columns(columns: Sequence[tuple[str, Sequence[str], bool]]) -> None:
     """Draw columns, each a header, its cells, and whether they are numbers."""
+    console = _console()
+    widths = {header: max(map(len, [header, *texts])) for header, texts, _ in columns}
+    if sum(width + 2 for width in widths.values()) > console.width:
+        columns = [column for column in columns if column[0] != "title"]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header, _, numeric in columns:
         table.add_column(
             header,
             justify="right" if numeric else "left",
-            no_wrap=numeric or header in ("id", "state", "ended"),
+            no_wrap=numeric or (header not in ("data", "error", "notes") and widths[header] <= 30),
             overflow="fold",
         )
     styled = ([_cell(header, text) for text in texts] for header, texts, _ in columns)
     for row in zip(*styled, strict=True):
         table.add_row(*row)
-    _console().print(table)
+    console.print(table)
 
 
 @contextmanager
@@ -50,7 +54,7 @@ def progress() -> Iterator[Callable[[Report], None]]:
         def watch(report: Report) -> None:
             began, spinner, stderr = monotonic(), Spinner("dots", style="cyan"), sys.stderr
             live = Live(
-                console=_console(),
+                console=_console(soft_wrap=True),
                 get_renderable=lambda: _lines(report, monotonic() - began, spinner),
                 refresh_per_second=8,
                 transient=True,
@@ -67,8 +71,10 @@ def progress() -> Iterator[Callable[[Report], None]]:
         yield watch
 
 
-def _console() -> Console:
-    return Console(file=output.stdout(), markup=False, emoji=False, highlight=False)
+def _console(*, soft_wrap: bool = False) -> Console:
+    return Console(
+        file=output.stdout(), markup=False, emoji=False, highlight=False, soft_wrap=soft_wrap
+    )
 
 
 def _cell(header: str, text: str) -> Text:
