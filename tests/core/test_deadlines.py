@@ -35,35 +35,26 @@ async def test_running_items_finish_in_the_grace_but_none_starts(app, options, l
     assert await claim_all(app.queue("q")) == [2, 3, 4]
 
 
-async def test_the_grace_is_as_long_as_the_budget_by_default(app):
-    @app.worker("q", cron_time=0.4)
+@pytest.mark.parametrize(("cron_time", "limit"), [(0.4, None), (0.01, 0.4), (None, 0.4)])
+async def test_the_grace_is_as_long_as_the_budget_by_default(app, cron_time, limit):
+    @app.worker("q", cron_time=cron_time)
     async def work(data):
         await forever()
 
     await app.queue("q").create_item(1)
-    report = await first_to_start(app.cron)
+    report = await first_to_start(lambda: app.run("q", time_limit=limit) if limit else app.cron())
     assert outcome(report) == ("deadline", {"released": 1})
     assert 0.79 < report.seconds < 10
 
 
-async def test_fast_items_stop_at_the_deadline_too(app):
-    starts, began = [], []
-
+async def test_no_item_starts_late_even_if_handlers_never_yield(app):
     @app.worker("q", cron_time=0.3, grace=60)
-    class Worker:
-        async def setup(self):
-            began.append(time.monotonic())
+    async def work(data):
+        time.sleep(0.35)
 
-        async def process_item(self, data):
-            starts.append(time.monotonic())
-            time.sleep(0.002)  # never yields, so no timer can interrupt it
-
-    await app.queue("q").create_items(range(1000))
-    report = await first_to_start(app.cron)
-    assert outcome(report) == ("deadline", {"done": len(starts)})
-    # Those that had a slot by then may still begin.
-    assert sum(start > began[-1] + 0.3 for start in starts) <= 10
-    assert await claim_all(app.queue("q")) == list(range(len(starts), 1000))
+    await app.queue("q").create_items(range(20))
+    assert outcome(await first_to_start(app.cron)) == ("deadline", {"done": 1})
+    assert await claim_all(app.queue("q")) == list(range(1, 20))
 
 
 async def test_each_queue_has_its_own_deadline(app):

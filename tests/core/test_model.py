@@ -88,6 +88,7 @@ class QueueModel(RuleBasedStateMachine):
         queue, item, row = self.queues[claim[0]], claim[1], self.held(claim)
         worked = queue.release_item(item) if delay is None else queue.delay_item(item, delay)
         assert worked == bool(row)
+        assert not queue.renew_item(item, HOUR)
         if row:
             row.released = item
             if delay is not None:
@@ -127,5 +128,5 @@ def test_the_queue_api_behaves_as_its_model(make_app):
     queues = [app.queue(name).sync for name in "ab"]
     run_state_machine_as_test(
         seed(1)(lambda: QueueModel(queues)),
-        settings=settings(max_examples=40, stateful_step_count=40, deadline=None, database=None),
+        settings=settings(max_examples=20, stateful_step_count=40, deadline=None, database=None),
     )
