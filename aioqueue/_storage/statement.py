@@ -28,9 +28,14 @@ class Statement(NamedTuple):
     schema: str
     function: str
     arguments: dict[str, Any]
+    single: bool = False
+    """Whether each `text[]` argument is given as its one element, which drivers send faster."""
 
     @classmethod
     def create(cls, schema: str, new: NewItems) -> "Statement":
+        if len(new) == 1:
+            row = {name: column[0] for name, column in new.columns.items()}
+            return cls(schema, "create_items", new.shared | row, True)
         return cls(schema, "create_items", new.shared | new.columns)
 
     @property
@@ -42,14 +47,17 @@ class Statement(NamedTuple):
         return self.function == "complete"
 
     def sql(self, mark: str = "${number}") -> str:
-        """`mark` is the driver's placeholder, with `{number}` or `{name}` in it."""
-        return _sql(self.schema, self.function, tuple(self.arguments), mark)
+        """`mark` is the driver's placeholder, with `{number}` in it if it counts."""
+        return _sql(self.schema, self.function, tuple(self.arguments), self.single, mark)
 
 
 @lru_cache(maxsize=1024)
-def _sql(schema: str, function: str, names: tuple[str, ...], mark: str) -> str:
-    arguments = ", ".join(
-        f"{name} => cast({mark.format(number=number, name=name)} as {_TYPES[name]})"
-        for number, name in enumerate(names, 1)
-    )
-    return f'select "{schema}".{function}({arguments})'
+def _sql(schema: str, function: str, names: tuple[str, ...], single: bool, mark: str) -> str:
+    arguments = []
+    for number, name in enumerate(names, 1):
+        value = mark.format(number=number)
+        if single and _TYPES[name] == "text[]":
+            arguments.append(f"{name} => array[cast({value} as text)]")
+        else:
+            arguments.append(f"{name} => cast({value} as {_TYPES[name]})")
+    return f'select "{schema}".{function}({", ".join(arguments)})'
