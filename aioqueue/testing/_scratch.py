@@ -87,7 +87,7 @@ def _execute(dsn: str, *statements: str) -> None:
             for statement in statements:
                 await pool.fetch(statement, (), 60)
         finally:
-            pool.close()
+            await pool.close()
 
     with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running a loop
         thread.submit(asyncio.run, execute()).result()
