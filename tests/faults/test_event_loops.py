@@ -1,0 +1,69 @@
+"""An app is tied to no task and no event loop."""
+
+import asyncio
+
+import anyio
+import pytest
+
+from aioqueue import ConfigurationError
+from tests.faults.rig import Gate, backends, emptied, register
+from tests.support import eventually
+
+
+async def test_working_may_be_left_in_another_task(make_app, postgres):
+    app = make_app()
+    register(app, "async", Gate(open=True))
+    working = app.working()
+
+    await asyncio.create_task(working.__aenter__())
+    await app.queue("q").create_item(1)
+    await emptied(app.queue("q"))
+    await asyncio.create_task(working.__aexit__(None, None, None))
+
+    await eventually(lambda: not backends(postgres))
+
+
+async def test_working_hands_items_back_inside_a_cancelled_scope(app, make_app):
+    worker, gate = make_app(stop_timeout=0), Gate()
+    register(worker, "async", gate, lease_time=600)
+    await app.queue("q").create_item(1)
+    with anyio.CancelScope() as scope:
+        async with worker.working():
+            await eventually(lambda: gate.started)
+            scope.cancel()
+            await anyio.sleep_forever()
+
+    assert (await app.queue("q").claim_item()).attempt == 1
+
+
+def test_one_app_serves_one_loop_after_another(make_app, kind):
+    app, gate = make_app(), Gate(open=True)
+    register(app, kind, gate)
+    queue = app.queue("q")
+
+    async def use(n):
+        async with app.working():
+            await queue.create_item(n)
+            await emptied(queue)
+        async with app:
+            await queue.create_item(-n)
+        await app.cron()
+
+    asyncio.run(use(1))
+    asyncio.run(use(2))
+
+    assert gate.started == [1, -1, 2, -2]
+
+
+async def test_use_from_the_wrong_loop_says_what_to_do(app):
+    queue = app.queue("q")
+
+    async def properly():
+        async with app:
+            await queue.create_item(2)
+
+    with pytest.raises(ConfigurationError, match=r"another event loop.*queue\.sync"):
+        await asyncio.to_thread(asyncio.run, queue.create_item(1))
+    await asyncio.to_thread(asyncio.run, properly())
+
+    assert [item.data for item in await queue.items()] == [2]
