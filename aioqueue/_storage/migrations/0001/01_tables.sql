@@ -69,7 +69,8 @@ create table aioqueue.finished (
     progress text,
     metadata text
 );
-create index finished_by_state on aioqueue.finished (queue, state, id);
+-- Partial, so that only a statement that says `id > 0` can pick it, and no look-up by id or key.
+create index finished_by_state on aioqueue.finished (queue, state, id) where id > 0;
 create index finished_keys on aioqueue.finished (queue, key)
     where state = 'failed' and key is not null;
 create index finished_expiry on aioqueue.finished (expires_at) where expires_at is not null;

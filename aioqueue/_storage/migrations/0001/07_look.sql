@@ -118,7 +118,8 @@ begin
     return query
     select f.id from unnest(array['failed', 'done', 'cancelled']) s, lateral (
         select id from aioqueue.finished
-        where queue = queue_ and state = s and id > after and (expires_at <= now()) is not true
+        where queue = queue_ and state = s and id > 0 and id > after
+            and (expires_at <= now()) is not true
         order by state, id limit most
     ) f
     where s = coalesce(state_, s);
