@@ -74,6 +74,8 @@ class Session:
                     by_dsn[dsn] = store
                 self.by_queue[queue] = by_dsn[dsn]
             self.stores = list(by_dsn.values())
+            for store in self.stores:
+                store.one_of_several = len(self.stores) > 1
             stack.push_async_callback(self.container.close)
             yield
 

@@ -6,17 +6,15 @@ from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 
-from aioqueue._databases import Databases, Session
+from aioqueue._databases import Databases
 from aioqueue._model import checks
 from aioqueue._model.claim import Outcomes, optional_json
 from aioqueue._model.durations import Duration, seconds
-from aioqueue._model.errors import ConfigurationError, PayloadError
+from aioqueue._model.errors import PayloadError
 from aioqueue._model.item import STATES, Item, State
 from aioqueue._model.new_items import NewItems, Options, prepare
 from aioqueue._model.payload import Codec, encode_result, peek
-from aioqueue._storage import adapters
 from aioqueue._storage.exchange import Cursors, Terms, exchange, new_token
-from aioqueue._storage.statement import Statement
 from aioqueue._storage.store import Store
 from aioqueue._workers.services import Factory
 from aioqueue._workers.unswallowed import Unswallowed
@@ -208,31 +206,14 @@ class Queue(Generic[T]):
         return bool(await self._store.user.value("handle_item", *arguments))
 
     async def _send(self, new: NewItems, connection: object) -> list[int]:
-        session = self._databases.session()
-        store = session.store(self.name)
+        store = self._store
         if not new:
             return []
-        if connection is None:
-            if not self._reliable:
-                new.shared["reliable"] = False
-            return await store.create_items(new)
-        if not store.installation:
-            await store.prepare()
-        return self._created(await adapters.execute(connection, self._statement(session, new)))
-
-    def _statement(self, session: Session, new: NewItems) -> Statement:
-        store = session.store(self.name)
-        if len(session.stores) > 1:
-            new.shared["installation"] = store.installation
-        return Statement.create(store.schema, new)
-
-    def _created(self, ids: list[int] | None) -> list[int]:
-        if ids is None:
-            raise ConfigurationError(
-                f"queue {self.name!r} lives in another database than this connection, "
-                "and a transaction cannot span both"
-            )
-        return ids
+        if connection is not None:
+            return await store.create_items_on(connection, new)
+        if not self._reliable:
+            new.shared["reliable"] = False
+        return await store.create_items(new)
 
     @contextmanager
     def _around(self, new: NewItems) -> Iterator[None]:
@@ -284,10 +265,9 @@ class SyncQueue(Generic[T]):
         queue, databases = self._queue, self._queue._databases
         if connection is None or not new:
             return databases.blocking(queue._send(new, None))
-        session = databases.blocking_session()
-        if not (store := session.store(self.name)).installation:
+        if not (store := databases.blocking_session().store(self.name)).installation:
             databases.blocking(store.prepare())
-        return queue._created(adapters.execute_sync(connection, queue._statement(session, new)))
+        return store.create_items_on_sync(connection, new)
 
     number_of_items = _blocking(Queue.number_of_items)
     claim_item = _blocking(Queue.claim_item)

@@ -1,6 +1,8 @@
 """One call of a handler, and what the handler can ask of it."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -85,34 +87,40 @@ async def complete(*, connection: object) -> None:
     The transaction's writes then happen exactly once. Raises `LeaseLost`, which must roll the
     transaction back, if another worker has taken the item.
     """
-    attempt = _running("complete")
-    _check(attempt, await adapters.execute(connection, _completion(attempt)))
+    with _completing("complete") as statement:
+        _check(await adapters.execute(connection, statement))
 
 
 def complete_sync(*, connection: object) -> None:
     """`complete` for plain handlers and blocking connections."""
-    attempt = _running("complete_sync")
-    _check(attempt, adapters.execute_sync(connection, _completion(attempt)))
+    with _completing("complete_sync") as statement:
+        _check(adapters.execute_sync(connection, statement))
 
 
-def _completion(attempt: Attempt) -> Statement:
+@contextmanager
+def _completing(function: str) -> Iterator[Statement]:
+    attempt = _running(function)
+    claims, definition = attempt.claims, attempt.origin.definition
     attempt.plain = False
-    for claim in attempt.claims:
+    earlier = claims[0].completing
+    for claim in claims:
         claim.completing = True
-    definition = attempt.origin.definition
     arguments = {
         "queue": definition.name,
-        "ids": [claim.id for claim in attempt.claims],
-        "claims": [claim.token for claim in attempt.claims],
+        "ids": [claim.id for claim in claims],
+        "claims": [claim.token for claim in claims],
         "keep": float(definition.keep_done),
     }
-    return Statement(attempt.origin.schema, "complete", arguments)
+    try:
+        yield Statement(attempt.origin.schema, "complete", arguments)
+    except BaseException:
+        for claim in claims:
+            claim.completing = earlier
+        raise
 
 
-def _check(attempt: Attempt, completed: bool) -> None:
+def _check(completed: bool) -> None:
     if not completed:
-        for claim in attempt.claims:
-            claim.completing = False
         raise LeaseLost(
             "the item is no longer this worker's, or the connection is to another database "
             "than its queue: the transaction must roll back"

@@ -12,8 +12,8 @@ from aioqueue._engine.prefetch import MOST_ITEMS, Prefetch
 from aioqueue._engine.slots import Slots
 from aioqueue._model.claim import Outcomes
 from aioqueue._model.errors import AioqueueError
+from aioqueue._storage.caller import Caller
 from aioqueue._storage.exchange import Reply, Status, Terms, exchange, new_token
-from aioqueue._storage.store import Caller
 
 _TICK = 0.025
 """The longest that an outcome waits for company."""

@@ -13,7 +13,8 @@ from aioqueue._engine.drain import Drain
 from aioqueue._model.claim import Claim
 from aioqueue._model.errors import AioqueueError
 from aioqueue._model.loop_thread import LoopThread
-from aioqueue._storage.store import Caller, Store
+from aioqueue._storage.caller import Caller
+from aioqueue._storage.store import Store
 
 log = logging.getLogger("aioqueue")
 

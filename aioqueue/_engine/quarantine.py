@@ -12,7 +12,7 @@ import anyio
 from aioqueue._engine.attempt import Attempt
 from aioqueue._model.claim import Claim
 from aioqueue._model.errors import AioqueueError, DelayedRequeue, FailItem, LeaseLost
-from aioqueue._storage.store import Caller
+from aioqueue._storage.caller import Caller
 
 SUSPECT = 2
 _LAST_TRY = 3

@@ -197,12 +197,16 @@ class Pool:
     def _abandon(self, connection: Connection) -> None:
         """Closing, unlike terminating, first cancels a statement that may be waiting for a lock."""
 
+        async def close() -> None:
+            async with asyncio.timeout(2):
+                await connection.close()
+
         def forget(task: asyncio.Task[None]) -> None:
             self._closing.discard(task)
             connection.terminate()
             _ = task.cancelled() or task.exception()
 
-        self._closing.add(task := asyncio.create_task(asyncio.wait_for(connection.close(), 2)))
+        self._closing.add(task := asyncio.create_task(close()))
         task.add_done_callback(forget)
         if self._closed:
             task.cancel()

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from aioqueue._model.claim import PLAIN, Claim, Outcomes, decode_details
-from aioqueue._storage.store import Caller
+from aioqueue._storage.caller import Caller
 
 Status = Literal["more", "drained", "due", "throttled", "paused"]
 

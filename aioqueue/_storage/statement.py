@@ -18,6 +18,7 @@ _TYPES = {
     "metadata": "text[]",
     "reliable": "boolean",
     "installation": "text",
+    "quiet": "boolean",
     "ids": "bigint[]",
     "claims": "bigint[]",
     "keep": "float8",

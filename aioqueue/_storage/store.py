@@ -2,36 +2,20 @@
 
 import asyncio
 import zlib
-from functools import lru_cache
-from typing import Any
 
-from asyncpg import Record
-
+from aioqueue._model.errors import ConfigurationError
 from aioqueue._model.new_items import NewItems
+from aioqueue._storage import adapters
 from aioqueue._storage import schema as schemas
+from aioqueue._storage.announcer import Announcer
+from aioqueue._storage.caller import Caller
 from aioqueue._storage.connections import Connection, Pool
 from aioqueue._storage.dsn import Address
 from aioqueue._storage.enqueue import Enqueuer
+from aioqueue._storage.statement import Statement
 
 _USER_CONNECTIONS = 8
 _ENGINE_CONNECTIONS = 4
-
-
-class Caller:
-    """Calls the schema's functions on a pool of its own."""
-
-    def __init__(self, pool: Pool, schema: str, timeout: float | None) -> None:
-        self.pool = pool
-        self.schema = schema
-        self._timeout = timeout
-
-    async def rows(self, function: str, *args: Any) -> list[Record]:
-        return await self.pool.fetch(
-            call_sql(self.schema, function, len(args)), args, self._timeout
-        )
-
-    async def value(self, function: str, *args: Any) -> Any:
-        return (await self.rows(function, *args))[0][0]
 
 
 class Store:
@@ -45,6 +29,7 @@ class Store:
         """Whether this store changed the schema."""
         self.installation = ""
         """Tells this schema from its namesake on another server."""
+        self.one_of_several = False
         self._migrate = migrate
         self._label = label
         self._verified = False
@@ -55,6 +40,7 @@ class Store:
         """For calls whose time grows with the size of a queue."""
         self.engine = Caller(Pool(address, _ENGINE_CONNECTIONS, self._verify), schema, timeout=15)
         self._enqueuer = Enqueuer(pool, schema)
+        self._announcer = Announcer(self.user)
 
     async def prepare(self) -> None:
         """Connect, and check or install the schema, unless that has been done."""
@@ -64,14 +50,42 @@ class Store:
     async def create_items(self, new: NewItems) -> list[int]:
         return await self._enqueuer.send(new)
 
+    async def create_items_on(self, connection: object, new: NewItems) -> list[int]:
+        if not self._verified:
+            await self.prepare()
+        return self._created(new, await adapters.execute(connection, self._statement(new)))
+
+    def create_items_on_sync(self, connection: object, new: NewItems) -> list[int]:
+        """For any thread, once `prepare` has run."""
+        return self._created(new, adapters.execute_sync(connection, self._statement(new)))
+
     def separate(self, timeout: float) -> Caller:
         """A caller with one connection of its own, for use on another loop."""
         return Caller(Pool(self.address, 1), self.schema, timeout)
 
     async def close(self) -> None:
         await self._enqueuer.close()
+        await self._announcer.close()
         await self.user.pool.close()
         await self.engine.pool.close()
+
+    def _statement(self, new: NewItems) -> Statement:
+        if self.one_of_several:
+            new.shared["installation"] = self.installation
+        if self._announcer.is_busy():
+            new.shared["quiet"] = True
+        return Statement.create(self.schema, new)
+
+    def _created(self, new: NewItems, ids: list[int] | None) -> list[int]:
+        queue = new.shared["queue"]
+        if ids is None:
+            raise ConfigurationError(
+                f"queue {queue!r} lives in another database than this connection, "
+                "and a transaction cannot span both"
+            )
+        if "quiet" in new.shared:
+            self._announcer.follow(ids.pop(), queue, ids.pop())
+        return ids
 
     async def _verify(self, connection: Connection) -> None:
         async with self._verifying:
@@ -87,10 +101,3 @@ class Store:
                 timeout=30,
             )
             self._verified = True
-
-
-@lru_cache(maxsize=1024)
-def call_sql(schema: str, function: str, arguments: int) -> str:
-    marks = ", ".join(f"${number}" for number in range(1, arguments + 1))
-    verb = "call" if function == "exchange" else "select * from"
-    return f'{verb} "{schema}".{function}({marks})'

@@ -5,6 +5,24 @@ language sql as $$
         || (date_part('epoch', at) - date_part('epoch', now()))::text || ' ' || queue)
 $$;
 
+-- Announces for those transactions that have ended, and returns those that are still open.
+create function aioqueue.announce_ended(transactions bigint[], queues text[], dues bigint[])
+returns bigint[]
+language plpgsql as $$
+declare
+    still_open bigint[] := array(
+        select t from unnest(transactions) t
+        where not pg_visible_in_snapshot(t::text::xid8, pg_current_snapshot())
+    );
+begin
+    perform aioqueue.announce(queue, to_timestamp(min(due) / 1e6))
+    from unnest(transactions, queues, dues) _ (t, queue, due)
+    where t <> all(still_open)
+    group by queue, due / 1e6 > date_part('epoch', now());
+    return still_open;
+end
+$$;
+
 -- Makes each child wait for each parent. Ids from the future cannot be waited for.
 create function aioqueue.link(queue text, children bigint[], parents bigint[]) returns void
 language plpgsql as $$
@@ -24,6 +42,7 @@ $$;
 
 -- `data` holds one JSON text for each item; `keys` and `unique_keys` run parallel to it.
 -- Returns null, and adds nothing, if `installation` names another server's schema.
+-- If `quiet`, it sends no hint, and appends to the ids what `announce_ended` needs.
 create function aioqueue.create_items(
     queue text,
     data text[],
@@ -36,7 +55,8 @@ create function aioqueue.create_items(
     after bigint[] default null,
     metadata text[] default null,
     reliable boolean default true,
-    installation text default null
+    installation text default null,
+    quiet boolean default false
 ) returns bigint[]
 language plpgsql set plan_cache_mode = force_generic_plan as $$
 #variable_conflict use_column
@@ -127,6 +147,10 @@ begin
     if waits and added is not null then
         perform aioqueue.link(queue, added, after);
     end if;
+    if quiet then
+        return ids || array[(date_part('epoch', due) * 1e6)::bigint - 1,
+            pg_current_xact_id()::text::bigint];
+    end if;
     -- Dated from the transaction's start, so that Postgres folds its many hints into one.
     perform aioqueue.announce(queue, due - case when run_at is null then now_ - now() else '0' end);
     return coalesce(ids, '{}');
@@ -154,6 +178,10 @@ begin
         raise invalid_parameter_value using message = 'data must be JSON of at most 16 MiB';
     elsif greatest(octet_length(key), octet_length(unique_key)) > 2000 then
         raise invalid_parameter_value using message = 'a key must be at most 2000 bytes long';
+    end if;
+    if getdatabaseencoding() = 'SQL_ASCII' then
+        -- Such a database takes any bytes, but could never send these to a worker.
+        perform convert_to(concat(queue, body, key, unique_key), 'UTF8');
     end if;
     return (aioqueue.create_items(
         queue, array[body], date_part('epoch', delay), run_at, priority,
