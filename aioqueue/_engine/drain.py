@@ -110,6 +110,7 @@ class Drain:
                 await self._wind_down()
                 tasks.cancel_scope.cancel()
         finally:
+            slots.close(halt=True)
             slots.interrupt("stop")
             slots.stop_timer()
             slots.outbox.held.clear()
@@ -162,6 +163,7 @@ class Drain:
             await asyncio.sleep(resume_at - monotonic())
 
     async def _set_up(self) -> BaseException | None:
+        await self._tear_down()  # one is left only after a fault in the engine
         self._host = Hosted(self.plan.handler.open())
         try:
             with anyio.fail_after(self.definition.timeout):

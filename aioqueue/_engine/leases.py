@@ -11,7 +11,7 @@ import anyio
 
 from aioqueue._engine.drain import Drain
 from aioqueue._model.claim import Claim
-from aioqueue._model.errors import AioqueueError
+from aioqueue._model.failure import summary
 from aioqueue._model.loop_thread import LoopThread
 from aioqueue._storage.caller import Caller
 from aioqueue._storage.store import Store
@@ -33,6 +33,7 @@ class Keeper:
 
     def start(self) -> None:
         if self._thread is None:
+            self._wake = asyncio.Event()
             self._thread = LoopThread("aioqueue-leases")
             self._thread.submit(self._keep())
 
@@ -61,8 +62,8 @@ class Keeper:
                     for drain in self._drains:
                         if claims := self._due(drain):
                             await self._renew(database, drain, claims)
-                except AioqueueError as error:
-                    drain.slots.renewal_error = str(error)
+                except Exception as error:
+                    drain.slots.renewal_error = summary(error)
         finally:
             await database.pool.close()
 

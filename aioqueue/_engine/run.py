@@ -111,15 +111,23 @@ class Run:
         self._task.result()
 
     async def _run(self) -> None:
-        try:
-            async with anyio.create_task_group() as tasks:
-                for site in self._sites.values():
-                    tasks.start_soon(self._serve, site)
-        except Exception:
-            log.critical("the engine has stopped on a fault of its own", exc_info=True)
-            raise
+        async with anyio.create_task_group() as tasks:
+            for site in self._sites.values():
+                tasks.start_soon(self._keep_serving if self._endless else self._serve, site)
         if self._errors and len(self._errors) == len(self._sites):
             raise self._errors[0]
+
+    async def _keep_serving(self, site: Site) -> None:
+        """Nobody looks at this task until the block ends, so it must not die unnoticed."""
+        while not self._stopping:
+            try:
+                await self._serve(site)
+            except Exception:
+                log.critical("the engine failed, and starts again in 5 s", exc_info=True)
+                with self._unless_stopped():
+                    await anyio.sleep(5)
+        for drain in site.drains.values():
+            drain.report.ended = drain.report.ended or "stopped"
 
     async def _serve(self, site: Site) -> None:
         since = None

@@ -1,5 +1,6 @@
 """Items on their way into a queue: checked and encoded, so that only the database can refuse."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -61,7 +62,10 @@ def prepare(queue: str, codec: Codec[T], values: Iterable[T], options: Options[T
     count = 8
     while chunk := list(islice(iterator, count)):
         texts = codec.encode_all(chunk, len(new))
+        # Other text takes up to four bytes a character, in memory or on the wire.
         size = sum(map(len, texts))
+        if not all(map(str.isascii, texts)):
+            size = sum(max(len(text.encode()), sys.getsizeof(text) - 80) for text in texts)
         new.size += size
         new.columns["data"] += texts
         for name, key in keyed.items():
