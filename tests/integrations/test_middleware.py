@@ -76,7 +76,7 @@ async def test_a_batch_is_one_call(app):
         async def process_items(self, data):
             pass
 
-    ids = await app.queue("q").create_items("abc")
+    ids = await app.queue("q").create_items(["a", "b", "c"])
     await app.run("q")
     assert calls == [list(zip(ids, "abc", strict=True))]
 
