@@ -101,7 +101,7 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         with theirs:
             child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "aioqueue", *sys.argv[1:]),
+                *(sys.executable, *sys.orig_argv[1:]),
                 env=os.environ | {_VARIABLE: str(theirs.fileno())},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
