@@ -58,7 +58,7 @@ async def test_counts_by_state(app):
     await queue.claim_item()
     await queue.create_item("d", priority=3)
     await queue.create_items(["e", "f"], delay=60)
-    head, *_ = await queue.create_items("ghi", key="k")
+    head, *_ = await queue.create_items(["g", "h", "i"], key="k")
     await queue.create_item("j", key="later", delay=60)
     await queue.create_item("k", after=[head])
     health = await app.health()
@@ -111,6 +111,13 @@ async def test_lag_includes_backoff(app, sql):
     assert health.queues["mail"].lag >= 3600 and not health.ok
 
 
+async def test_an_items_own_delay_is_not_lag_after_it_fails(app, sql):
+    await add_worker(app, max_lag=600, retry_delay=3600).create_item("retry")
+    await sql("update aioqueue.items set created_at = now() - interval '1 day'")
+    assert (await app.cron())["mail"].retried == 1
+    assert (await app.health()).ok
+
+
 async def test_due_items_with_no_worker(app):
     await app.queue("later").create_item(1, delay=60)
     await app.queue("empty").create_queue()
@@ -155,6 +162,7 @@ OFFICE = [day * 24 * HOUR + minute for day in (0, 1) for minute in range(0, 8 * 
         ([10, 11, 12, 13], True),
         ([70, 130, 190], False),
         ([200, 260, 320], True),
+        ([hour * HOUR + 30 for hour in range(4) for _host in range(25)], False),
         ([600], False),
         ([600, 600.1, 600.2, 600.3], False),
         ([*range(10, 40), *range(400, 430)], True),
@@ -166,6 +174,7 @@ OFFICE = [day * 24 * HOUR + minute for day in (0, 1) for minute in range(0, 8 * 
         "minutely-late",
         "hourly",
         "hourly-late",
+        "many-hosts",
         "once",
         "by-hand",
         "after-outage",
@@ -220,6 +229,11 @@ async def test_an_outage_is_reported_not_raised(make_app, relay, fault):
         assert "Postgres at" in health.problems[0]
         relay.restore()
         assert (await app.health()).ok
+
+
+async def test_through_pgbouncer(make_app, pgbouncer, app):
+    await app.queue("q").create_item(1)
+    assert (await make_app(pgbouncer).health()).queues["q"].ready == 1
 
 
 async def test_one_of_two_databases_down(make_app, own_server, dsn):

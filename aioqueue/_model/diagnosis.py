@@ -7,7 +7,9 @@ from aioqueue._model.health import QueueHealth
 
 _DAY = 86400
 _RHYTHM_GAPS = 20
-# Runs closer together than this, all told, are someone trying things out.
+# Runs that start closer together than this are one tick on several hosts.
+_SAME_TICK = 3
+# A history shorter than this is someone trying things out.
 _RHYTHM_SECONDS = 100
 
 
@@ -38,21 +40,16 @@ def queue_problems(queue: QueueHealth) -> Iterator[str]:
 
 def cron_problem(ages: Sequence[float], silence: float) -> str | None:
     """Judge `silence` by how many seconds ago past runs started, newest first."""
-    if len(ages) < 3 or ages[-1] - ages[0] < _RHYTHM_SECONDS:
+    gaps = [(start, start - end) for end, start in pairwise(ages) if start - end >= _SAME_TICK]
+    if len(gaps) < 2 or ages[-1] - ages[0] < _RHYTHM_SECONDS:
         return None
-    gaps = list(pairwise(ages))
-    usual = max(start - end for end, start in gaps[:_RHYTHM_GAPS])
+    usual = max(length for _, length in gaps[:_RHYTHM_GAPS])
     allowed = 2 * usual + 60
     if silence <= allowed:
         return None
-    # A cron that keeps office hours was as silent at this time a day or a week ago.
-    for period in (_DAY, 7 * _DAY):
-        if any(
-            end < period + allowed
-            and abs(start - ages[0] - period) < allowed
-            and start - end > silence - allowed
-            and start - end > allowed
-            for end, start in gaps
-        ):
+    # A cron that keeps office hours fell as silent at the same time a day or a week earlier.
+    for start, length in gaps:
+        same_time = any(abs(start - ages[0] - days * _DAY) < allowed for days in (1, 7))
+        if same_time and length > max(silence - allowed, allowed):
             return None
     return f"cron last ran {span(silence)} ago; it used to run at least every {span(usual)}"

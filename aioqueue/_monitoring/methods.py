@@ -1,20 +1,23 @@
 """The methods of `App` that only look."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from aioqueue._databases import Databases
 from aioqueue._model import checks
+from aioqueue._model.claim import optional_json
 from aioqueue._model.durations import Duration, seconds
 from aioqueue._model.errors import DatabaseUnavailable, SchemaError
 from aioqueue._model.health import FailureGroup, Health, RunInfo, ScheduleInfo, Throughput
-from aioqueue._model.item import Item
+from aioqueue._model.item import Item, State
 from aioqueue._model.payload import codec_for
 from aioqueue._model.schedule import Schedule
 from aioqueue._monitoring import runs
 from aioqueue._monitoring.checkup import Checkup, check, registered
 from aioqueue._monitoring.survey import Survey, survey
+from aioqueue._queue import _state as checked_state
 from aioqueue._queue import looked_up
 from aioqueue._storage.store import Store
 from aioqueue._workers.registry import Registry
@@ -23,6 +26,8 @@ T = TypeVar("T")
 
 _GROUPED_FAILURES = 5000
 _BUCKET_SECONDS = 10
+# Characters shown, and the stored bytes above which a payload is left unread.
+_SHORT_PREVIEW = 200, 4000
 
 
 class Monitoring:
@@ -35,6 +40,12 @@ class Monitoring:
     _databases: Databases
     _registry: Registry
     _schedules: dict[str, Schedule]
+
+    @asynccontextmanager
+    async def looking(self) -> AsyncIterator[None]:
+        """Keep connections between looks. Unlike `async with app`, this connects to nothing."""
+        async with self._databases.opened():
+            yield
 
     async def health(self, *, max_transaction_age: Duration = 600) -> Health:
         """Count each queue's items and name what needs a person. An outage is such a problem.
@@ -140,6 +151,22 @@ class Monitoring:
         row = await self._find(id)
         return row and looked_up(row, codec_for(Any))
 
+    async def preview_item(self, id: int, length: int = 20_000) -> Item[str] | None:
+        """As `get_item`, but `data`, `progress` and `result` are JSON texts of limited `length`.
+
+        A text that was cut ends in `...`.
+        """
+        row = await self._find(id, checks.whole(length, "length", most=2**30))
+        return row and _preview(row)
+
+    async def preview_items(
+        self, queue: str, state: State | None = None, limit: int = 100, after: int | None = None
+    ) -> list[Item[str]]:
+        """As `Queue.items`, with short previews. A large payload is not read: it is just `...`."""
+        page = checked_state(state), *checks.ids(after or 0), checks.whole(limit, "limit", least=0)
+        found = await self._rows("list_items", queue, *page, *_SHORT_PREVIEW, queue=queue)
+        return [_preview(row) for rows in found for row in rows]
+
     async def _find(self, id: int, *arguments: Any) -> Any:
         ids = checks.ids([id])
         found = await self._survey(lambda store: store.user.rows("get_items", ids, *arguments))
@@ -162,3 +189,8 @@ class Monitoring:
         async with self._databases.opened() as session:
             stores = session.stores if queue is None else [session.store(checks.queue_name(queue))]
             return await survey(stores, question, migrates=self._databases.settings.migrate)
+
+
+def _preview(row: Any) -> Item[str]:
+    fields: dict[str, Any] = dict(row, metadata=optional_json(row["metadata"]) or {})
+    return Item(**fields)

@@ -30,7 +30,8 @@ def merged(by_database: Iterable[Iterable[Any]]) -> list[RunInfo]:
         others = runs.copy()
         for row in rows:
             reports = {name: entry.report for name, entry in entries(row).items()}
-            run = RunInfo(**dict(row) | {"queues": reports})
+            fields: dict[str, Any] = dict(row, queues=reports)
+            run = RunInfo(**fields)
             if twin := next((other for other in others if _same(other, run)), None):
                 others.remove(twin)
                 twin.queues |= run.queues

@@ -126,93 +126,121 @@ begin
 end
 $$;
 
--- No index holds a queue's unblocked items in order of id.
-create function aioqueue.page_unblocked(queue_ text, state_ text, after bigint, most integer)
-returns setof bigint
+-- Looks for unblocked items among the next `sample` rows of the whole table.
+create function aioqueue.walk(
+    queue_ text, low timestamptz, high timestamptz, held_too boolean, after bigint, most integer,
+    sample bigint
+) returns bigint[]
 language plpgsql stable as $$
-declare
-    low timestamptz := case when state_ = 'delayed' then statement_timestamp() else '-infinity' end;
-    high timestamptz := case when state_ = 'ready' then statement_timestamp() else 'infinity' end;
-    sample bigint := most::bigint + 2000;
-    ids bigint[];
 begin
-    -- Where they are a good part of the table, the primary key has them at hand.
-    ids := array(
+    return array(
         select id from (
             select id, queue, blocked, run_at, held from aioqueue.unfinished
             where id > after order by id limit sample
         ) _
         where queue = queue_ and not blocked and run_at > low and run_at <= high
-            and (state_ is null or not held)
+            and (held_too or not held)
         limit most
     );
-    if cardinality(ids) < most then
-        -- Otherwise samples from both ends of each range give an id that the page cannot pass.
-        -- The claim index tests that bound by itself, so few rows are fetched.
-        ids := array(
-            select distinct id from aioqueue.priorities(queue_) p, lateral (
-                (select id, held from aioqueue.unfinished
-                 where queue = queue_ and priority = p and not blocked
-                    and run_at > low and run_at <= high
-                 order by run_at, id limit sample)
-                union all
-                (select id, held from aioqueue.unfinished
-                 where queue = queue_ and priority = p and not blocked
-                    and run_at > low and run_at <= high
-                 order by run_at desc, id desc limit sample)
-            ) _
-            where id > after and (state_ is null or not held) order by id limit most
-        );
-        ids := array(
-            select id from aioqueue.priorities(queue_) p, lateral (
-                select id from aioqueue.unfinished
-                where queue = queue_ and priority = p and not blocked
-                    and run_at > low and run_at <= high and (state_ is null or not held)
-                    and id > after and id <= coalesce(ids[most], 9223372036854775807)
-                order by run_at, id
-            ) _
-            order by id limit most
-        );
-    end if;
-    return query select unnest(ids);
 end
 $$;
 
-create function aioqueue.page_blocked(queue_ text, state_ text, after bigint, most integer)
-returns setof bigint
+-- No index holds a queue's unblocked items in order of id.
+create function aioqueue.page_unblocked(queue_ text, state_ text, after bigint, most integer)
+returns bigint[]
 language plpgsql stable as $$
 declare
-    ids bigint[];
-    sample bigint := case when state_ in ('ready', 'delayed') then most::bigint + 500 end;
+    low timestamptz := case when state_ = 'delayed' then statement_timestamp() else '-infinity' end;
+    high timestamptz := case when state_ = 'ready' then statement_timestamp() else 'infinity' end;
+    sample bigint := most::bigint + 2000;
+    ids bigint[] := aioqueue.walk(queue_, low, high, state_ is null, after, most, sample);
+    bound bigint;
 begin
-    ids := array(
+    if cardinality(ids) = most then
+        return ids;
+    end if;
+    -- Samples from both ends of each range give an id that the page cannot pass.
+    select distinct id into bound from aioqueue.priorities(queue_) p, lateral (
+        (select id, held from aioqueue.unfinished
+         where queue = queue_ and priority = p and not blocked and run_at > low and run_at <= high
+         order by run_at, id limit sample)
+        union all
+        (select id, held from aioqueue.unfinished
+         where queue = queue_ and priority = p and not blocked and run_at > low and run_at <= high
+         order by run_at desc, id desc limit sample)
+    ) _
+    where id > after and (state_ is null or not held) order by id offset most - 1 limit 1;
+    if bound - after < 200000 then
+        return aioqueue.walk(queue_, low, high, state_ is null, after, most, bound - after);
+    end if;
+    -- The claim index tests the bound by itself, so few rows are fetched.
+    return array(
+        select id from aioqueue.priorities(queue_) p, lateral (
+            select id from aioqueue.unfinished
+            where queue = queue_ and priority = p and not blocked
+                and run_at > low and run_at <= high and (state_ is null or not held)
+                and id > after and id <= coalesce(bound, 9223372036854775807)
+            order by run_at, id
+        ) _
+        order by id limit most
+    );
+end
+$$;
+
+-- The state of an item outside the claim index takes several probes, so only a sample is asked.
+create function aioqueue.page_blocked(queue_ text, state_ text, after bigint, most integer)
+returns bigint[]
+language plpgsql stable as $$
+declare
+    sample bigint := most::bigint + case when state_ = 'blocked' then 15000 else 500 end;
+    ids bigint[] := array(
         select id from (
             select id, state from aioqueue.states
             where queue = queue_ and blocked and id > after order by queue, id limit sample
         ) _
         where state = state_ limit most
     );
-    if sample is not null and cardinality(ids) < most and exists (
+begin
+    if cardinality(ids) = most or not exists (
         select from aioqueue.items
         where queue = queue_ and blocked and id > after order by queue, id offset sample
     ) then
-        -- Such an item only waits to be admitted, so a wake points to it or to its key.
-        ids := array(
-            select id from aioqueue.states where id = any(array(
-                select coalesce((
-                    select id from aioqueue.items i where i.queue = queue_ and i.key = w.key
-                    order by blocked::integer, id limit 1
-                ), child)
-                from (
-                    select distinct key, child from aioqueue.wakes
-                    where queue = queue_
-                        and (state_ = 'ready' or child is not null or at > statement_timestamp())
-                ) w
-            )) and id > after and blocked::integer = 1 and state = state_
-            order by id limit most
+        return ids;
+    elsif state_ = 'blocked' then
+        return array(
+            select id from (
+                select id from (
+                    select id, blocked, key = lag(key) over (order by key, blocked::integer, id)
+                    from aioqueue.items where queue = queue_ and key is not null
+                ) _ (id, blocked, follows)
+                where blocked and follows
+                union
+                select (select id from aioqueue.items i
+                        where i.queue = queue_ and i.key = f.key and blocked::integer = 1
+                        order by blocked::integer, id limit 1)
+                from aioqueue.finished f where queue = queue_ and state = 'failed' and key is not null
+                union
+                select child from aioqueue.unmet
+                where child > after and (select queue = queue_ from aioqueue.items where id = child)
+            ) _
+            where id > after order by id limit most
         );
     end if;
-    return query select unnest(ids);
+    -- The others only wait to be admitted, so a wake points to each or to its key.
+    return array(
+        select id from aioqueue.states where id = any(array(
+            select coalesce((
+                select id from aioqueue.items i where i.queue = queue_ and i.key = w.key
+                order by blocked::integer, id limit 1
+            ), child)
+            from (
+                select distinct key, child from aioqueue.wakes
+                where queue = queue_
+                    and (state_ = 'ready' or child is not null or at > statement_timestamp())
+            ) w
+        )) and id > after and blocked::integer = 1 and state = state_
+        order by id limit most
+    );
 end
 $$;
 
@@ -223,10 +251,10 @@ begin
         select id from (
             select aioqueue.page_finished(queue_, state_, after, most)
             union all
-            select aioqueue.page_unblocked(queue_, state_, after, most)
+            select unnest(aioqueue.page_unblocked(queue_, state_, after, most))
             where state_ is null or state_ in ('ready', 'delayed')
             union all
-            select aioqueue.page_blocked(queue_, state_, after, most)
+            select unnest(aioqueue.page_blocked(queue_, state_, after, most))
             where state_ in ('ready', 'delayed', 'blocked')
             union all
             (select id from aioqueue.items
@@ -247,33 +275,52 @@ create type aioqueue.item as (
     metadata text, claim bigint
 );
 
-create function aioqueue.get_items(ids bigint[]) returns setof aioqueue.item
+-- At most `most` characters of a text, or all of it.
+create function aioqueue.clip(body text, most integer) returns text
+language sql immutable as $$
+    select case when most is null then body
+        when length(substr(body, 1, most + 1)) > most then substr(body, 1, most) || '...'
+        else body end
+$$;
+
+-- With `most`, texts are clipped. A payload that takes more than `heaviest` bytes to store is
+-- not read at all.
+create function aioqueue.get_items(
+    ids bigint[], most integer default null, heaviest integer default null
+) returns setof aioqueue.item
 language plpgsql stable /* pinned */ as $$
 begin
     return query
-    select id, queue, data::text, created_at, attempt, coalesce((
+    select id, queue,
+        aioqueue.clip(case when pg_column_size(data) > heaviest then '...' else data::text end, most),
+        created_at, attempt, coalesce((
             select 'waits for item ' || parent || ', which failed' from aioqueue.unmet
             where i.blocked and child = i.id and state = 'failed' limit 1
         ), error), state, priority, key, unique_key, run_at, null::timestamptz,
         (select count(*) from aioqueue.unmet where i.blocked and child = i.id),
         case when blocked then aioqueue.blocker(queue, id, key) end,
-        case when leased_until is null then progress
-            else aioqueue.progress(queue, id, claim, progress) end,
+        aioqueue.clip(case when leased_until is null then progress
+            else aioqueue.progress(queue, id, claim, progress) end, most),
         null::text, metadata, claim
     from aioqueue.states i where id = any(ids)
     union all
-    select id, queue, data::text, created_at, attempt, error, state, priority, key, null, null,
-        finished_at, 0, null, progress, result, metadata, null
+    select id, queue,
+        aioqueue.clip(case when pg_column_size(data) > heaviest then '...' else data::text end, most),
+        created_at, attempt, error, state, priority, key, null, null, finished_at, 0, null,
+        aioqueue.clip(progress, most), aioqueue.clip(result, most), metadata, null
     from aioqueue.finished where id = any(ids) and (expires_at <= now()) is not true
     order by 1;
 end
 $$;
 
-create function aioqueue.list_items(queue_ text, state_ text, after bigint, most integer)
-returns setof aioqueue.item
+create function aioqueue.list_items(
+    queue_ text, state_ text, after bigint, most integer, characters integer default null,
+    heaviest integer default null
+) returns setof aioqueue.item
 language plpgsql stable /* pinned */ as $$
 begin
-    return query select * from aioqueue.get_items(aioqueue.page(queue_, state_, after, most));
+    return query select * from aioqueue.get_items(
+        aioqueue.page(queue_, state_, after, most), characters, heaviest);
 end
 $$;
 

@@ -44,7 +44,7 @@ begin
         select n, 0, 0, since, case when n = most then 'ready' end
         from aioqueue.priorities(queue_) p, lateral (
             select count(*), min(since) from (
-                select least(run_at, case when attempt > 1 then created_at end)
+                select least(run_at, late_since)
                 from aioqueue.unfinished
                 where queue = queue_ and priority = p and not blocked and run_at <= now_ and not held
                 order by run_at, id limit most
@@ -54,7 +54,7 @@ begin
         select 0, n, 0, since, case when n = most then 'delayed' end
         from aioqueue.priorities(queue_) p, lateral (
             select count(*), min(since) from (
-                select case when attempt > 1 then created_at end from aioqueue.items
+                select late_since from aioqueue.items
                 where queue = queue_ and priority = p and not blocked and run_at > now_
                 order by run_at, id limit most
             ) _ (since)
@@ -62,18 +62,18 @@ begin
         union all
         select count(*) filter (where free and due), count(*) filter (where free and not due),
             sum(n - free::integer)::bigint, min(since) filter (where free or queued),
-            case when sum(n) = most_blocked then 'blocked' end
+            case when sum(n) < most_blocked then null when sum(n - free::integer) > 0 then 'blocked'
+                when bool_or(due) then 'ready' when bool_or(free) then 'delayed' end
         from (
             -- Only the first of a key can be free.
             select count(*) as n, aioqueue.blocker(queue_, min(id), key) is null as free,
                 (array_agg(run_at))[1] <= now_ as due,
-                min(least(case when run_at <= now_ then run_at end,
-                    case when attempt > 1 then created_at end)) as since,
+                min(least(case when run_at <= now_ then run_at end, late_since)) as since,
                 key is not null and (
                     select true from aioqueue.edges where child = min(i.id) limit 1
                 ) is null as queued
             from (
-                select id, key, run_at, attempt, created_at from aioqueue.items
+                select id, key, run_at, late_since from aioqueue.items
                 where queue = queue_ and blocked order by queue, id limit most_blocked
             ) i
             group by key, case when key is null then id end
