@@ -16,7 +16,8 @@ begin
         from waiting where name is not null
     ), kept (name) as (
         select '' collate "C" union all
-        select (select queue from aioqueue.finished where queue > name and id > 0 order by queue, state limit 1)
+        select (select queue from aioqueue.finished where queue > name and id > 0
+                order by queue, state limit 1)
         from kept where name is not null
     )
     select name from (
@@ -86,7 +87,8 @@ begin
     from ranges;
 
     select count(*) into t.failed from (
-        select from aioqueue.finished where queue = queue_ and state = 'failed' and id > 0 order by id limit most
+        select from aioqueue.finished where queue = queue_ and state = 'failed' and id > 0
+        order by id limit most
     ) _;
     if t.failed = most then
         t.cut := t.cut || 'failed'::text;
@@ -272,7 +274,8 @@ begin
         select line, array_agg(id), max(finished_at), sum(count(*)) over () = most
         from (
             select id, finished_at, split_part(substr(coalesce(error, ''), 1, 300), E'\n', 1) as line
-            from aioqueue.finished where queue = q and state = 'failed' and id > 0 order by id desc limit most
+            from aioqueue.finished where queue = q and state = 'failed' and id > 0
+            order by id desc limit most
         ) _
         group by line
     ) g;
