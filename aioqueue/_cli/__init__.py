@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import click
 
-from aioqueue._cli import add, look, manage, runs, work
+from aioqueue._cli import add, dashboard, look, manage, runs, work
 from aioqueue._cli.mistakes import explain
 
 
@@ -14,7 +14,7 @@ from aioqueue._cli.mistakes import explain
         *(runs.cron, runs.run, work.work, add.add),
         *(look.list_queues, look.items, look.show, look.health),
         *(manage.retry, manage.release, manage.delete, manage.cancel),
-        *(manage.pause, manage.resume, manage.migrate),
+        *(manage.pause, manage.resume, manage.migrate, dashboard.dashboard),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
