@@ -1,44 +1,36 @@
-"""The app: what a program declares, and the three ways to run its workers."""
+"""The app: its queues, and the three ways to run its workers."""
 
 import asyncio
-import inspect
-import logging
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from math import inf
-from typing import Any, Concatenate, Self, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Self, TypeVar, overload
 
-from aioqueue._databases import Databases, Dsn, Session, Settings
+from aioqueue._databases import Databases
 from aioqueue._engine.drain import Plan
 from aioqueue._engine.handler import Handler
 from aioqueue._engine.run import Kind, Run
 from aioqueue._model import checks, codecs
 from aioqueue._model.durations import Duration, seconds
-from aioqueue._model.errors import ConfigurationError, UnknownQueue
+from aioqueue._model.errors import ConfigurationError
 from aioqueue._model.report import Report
 from aioqueue._model.schedule import Schedule
 from aioqueue._monitoring import Monitoring
 from aioqueue._queue import Queue
+from aioqueue._session import Dsn, Session, Settings
 from aioqueue._storage import schema as schemas
 from aioqueue._storage.store import Store
 from aioqueue._workers.base import Worker
-from aioqueue._workers.definition import WorkerDefinition, WorkerOptions
-from aioqueue._workers.registry import Registration, Registry, check_decorator, discover
-from aioqueue._workers.services import Catalog, Factory, Scope
-from aioqueue._workers.signatures import label
-
-log = logging.getLogger("aioqueue")
+from aioqueue._workers.declarations import Declarations, QueueName
+from aioqueue._workers.definition import WorkerDefinition
+from aioqueue._workers.services import Catalog
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-QueueName = str | Callable[..., Any]
-"""A queue's name, or its worker."""
 
 
-class App(Monitoring):
+class App(Declarations, Monitoring):
     """Queues, their workers and their services. It opens nothing until `async with app`.
 
     - `dsn`: a Postgres URL, `"embedded:DIR"`, or a function that returns one. By default
@@ -57,17 +49,12 @@ class App(Monitoring):
         stop_timeout: Duration = 8,
         databases: Mapping[str, Dsn] | None = None,
     ) -> None:
+        super().__init__()
         self.stop_timeout = seconds(stop_timeout, "stop_timeout", endless=True)
         self.totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """For each queue, the outcomes of all of this process's runs, named as in a report."""
-        self._catalog = Catalog()
         self._catalog.values[App] = self._catalog.values[type(self)] = self
         self._databases = Databases(Settings(dsn, schema, migrate, databases or {}), self._catalog)
-        self._registry = Registry()
-        self._schedules: dict[str, Schedule] = {}
-        self._before_cron: list[Callable[..., Any]] = []
-        self._around_items: list[Factory] = []
-        self._around_create: list[Factory] = []
 
     async def __aenter__(self) -> Self:
         """Connect, and install the schema if need be. It nests, and can be repeated."""
@@ -105,16 +92,10 @@ class App(Monitoring):
         lose the last moments' items. A caller's own transaction stays as durable as it was.
         """
         name, registration = self._registry.find(queue)
-        if payload is not None or registration is None:
-            codec = codecs.choose(Any if payload is None else payload)
-        elif isinstance(queue, str):
-            codec = codecs.PlainOr(registration.codec)
-        else:
-            codec = registration.codec
         return Queue(
             self._databases,
             name,
-            codec,
+            self._codec(queue, registration) if payload is None else codecs.choose(payload),
             reliable=reliable,
             key_concurrency=registration.definition.key_concurrency if registration else 1,
             hooks=self._around_create,
@@ -126,91 +107,6 @@ class App(Monitoring):
         Use it for connections of your own to an embedded or test database.
         """
         return self._databases.session().store(self._registry.find(queue)[0] if queue else "").dsn
-
-    @property
-    def workers(self) -> dict[str, WorkerDefinition]:
-        """A copy of each registered worker's definition, by queue."""
-        return {name: each.definition.checked_copy() for name, each in self._registry.items()}
-
-    def worker(self, name: str, **options: Unpack[WorkerOptions]) -> Callable[[F], F]:
-        """Register a class or function, async or plain, as the worker of queue `name`."""
-        check_decorator(name)
-
-        def register(target: F) -> F:
-            self._registry.add(Registration(target, name, options))
-            return target
-
-        return register
-
-    def include(self, source: object) -> None:
-        """Register what `@aioqueue.worker` marked: a worker, a module, or a whole package."""
-        for registration in discover(source):
-            self._registry.add(registration)
-
-    @overload
-    def service(self, function: F, /) -> F: ...
-    @overload
-    def service(self, /, *, scope: Scope = "app") -> Callable[[F], F]: ...
-    def service(self, function: Any = None, /, *, scope: Scope = "app") -> Any:
-        """Provide the type that a function returns, or a generator yields, to whatever asks.
-
-        It is built on first need and closed with the app; with `scope="item"`, for each item.
-        """
-        if scope not in ("app", "item"):
-            raise ConfigurationError(f"scope must be 'app' or 'item', not {scope!r}")
-
-        def register(function: F) -> F:
-            self._catalog.factories.append(Factory(function, scope))
-            return function
-
-        return register if function is None else register(function)
-
-    def provide(self, type: Any, value: object) -> None:
-        """Provide a ready-made object as the service for `type`."""
-        self._catalog.values[type] = value
-
-    def before_cron(self, hook: F) -> F:
-        """Call `hook(queues)` before each cron run. It may edit the definitions for that run."""
-        self._before_cron.append(hook)
-        return hook
-
-    def around_items(self, middleware: F) -> F:
-        """Wrap each handler call in a generator that gets the `items` and yields once.
-
-        It sees the handler's exception, and may replace but not swallow it. A plain generator
-        runs in a plain handler's own thread.
-        """
-        self._around_items.append(_generator(middleware))
-        return middleware
-
-    def around_create(self, hook: F) -> F:
-        """Wrap each enqueue in a plain generator `hook(queue, count, metadata)` that yields once.
-
-        What it puts in the dict `metadata` before it yields arrives as each `item.metadata`.
-        """
-        if (factory := _generator(hook)).is_async:
-            raise ConfigurationError(f"{label(hook)} must not be async: `queue.sync` runs it too")
-        self._around_create.append(factory)
-        return hook
-
-    def schedule(
-        self,
-        queue: QueueName,
-        expression: str,
-        data: object = None,
-        timezone: str = "UTC",
-        name: str | None = None,
-    ) -> None:
-        """Enqueue `data` at each tick of a cron expression, once however many processes run."""
-        target = self.queue(queue)
-        text = target._codec.encode(data)
-        if name is None:
-            name = f"{target.name} {expression} {timezone}"
-            if name in self._schedules:
-                name += f" {zlib.crc32(text.encode()):08x}"
-        if checks.text(name, "a schedule's name", checks.KEY_BYTES) in self._schedules:
-            raise ConfigurationError(f"schedule {name!r} exists already: give this one a name=")
-        self._schedules[name] = Schedule(name, target.name, expression, timezone, text)
 
     async def cron(
         self,
@@ -292,40 +188,6 @@ class App(Monitoring):
             self._catalog.values = values
             self._databases.change(before)
 
-    def _choose(self, queues: Iterable[QueueName] | None) -> dict[str, WorkerDefinition]:
-        workers = self.workers
-        if queues is None:
-            return workers
-        if isinstance(queues, str) or callable(queues):
-            queues = [queues]
-        names = [self._registry.find(queue)[0] for queue in queues]
-        for name in names:
-            if name not in workers:
-                known = ", ".join(map(repr, workers)) or "none"
-                raise UnknownQueue(
-                    f"no worker is registered for queue {name!r}; the app has {known}"
-                )
-        return {name: workers[name] for name in names}
-
-    async def _altered_for_cron(self) -> dict[str, WorkerDefinition]:
-        def copied(queues: dict[str, WorkerDefinition]) -> dict[str, WorkerDefinition]:
-            if any(n != each.name or n not in self._registry for n, each in queues.items()):
-                raise ConfigurationError("before_cron cannot rename queues, or add unknown ones")
-            return {name: each.checked_copy() for name, each in queues.items()}
-
-        definitions = self.workers
-        for hook in self._before_cron:
-            edited = copied(definitions)
-            try:
-                if inspect.isawaitable(result := hook(edited)):
-                    await result
-                definitions = copied(edited)
-            except (Exception, SystemExit, asyncio.CancelledError):
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise
-                log.exception("before_cron hook %s failed; its edits are dropped", label(hook))
-        return definitions
-
     def _plan(self, session: Session, definition: WorkerDefinition, budget: float) -> Plan:
         name = definition.name
         handler = Handler(self._registry[name], definition, session.container, self._around_items)
@@ -357,9 +219,3 @@ class App(Monitoring):
         finally:
             stopping.cancel()
         return run.report
-
-
-def _generator(function: Callable[..., Any]) -> Factory:
-    if not (factory := Factory(function)).yields:
-        raise ConfigurationError(f"{label(function)} must be a generator that yields once")
-    return factory

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 
+from aioqueue._concurrency.unswallowed import Unswallowed
 from aioqueue._databases import Databases
 from aioqueue._model import checks
 from aioqueue._model.claim import Outcomes, optional_json
@@ -17,7 +18,6 @@ from aioqueue._model.payload import Codec, encode_result, peek
 from aioqueue._storage.exchange import Cursors, Terms, exchange, new_token
 from aioqueue._storage.store import Store
 from aioqueue._workers.services import Factory
-from aioqueue._workers.unswallowed import Unswallowed
 
 T = TypeVar("T")
 R = TypeVar("R")

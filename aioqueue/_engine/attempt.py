@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from math import inf
 from typing import Any, Literal
 
 import msgspec
@@ -25,13 +26,16 @@ class Origin(msgspec.Struct, frozen=True):
     definition: WorkerDefinition
     schema: str
     batched: bool
+    endless: bool
+    """True under `working`."""
 
 
 class Attempt(msgspec.Struct, eq=False):
     origin: Origin
     claims: list[Claim]
     started: float
-    """Infinite while it waits for its turn, so that it cannot time out."""
+    """When it got its slot."""
+    deadline: float = inf
     task: "asyncio.Task[None] | None" = None
     entered: bool = False
     """Whether its task has begun: one that is cancelled sooner would skip its own clean-up."""

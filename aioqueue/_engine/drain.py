@@ -3,14 +3,15 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from time import monotonic
 
 import anyio
 
+from aioqueue._concurrency.hosted import Hosted
+from aioqueue._engine.deadlines import Deadlines
 from aioqueue._engine.feed import Feed
 from aioqueue._engine.handler import Call, Handler
 from aioqueue._engine.outage import Outage
@@ -21,7 +22,6 @@ from aioqueue._model.errors import SuspendQueue
 from aioqueue._model.failure import summary
 from aioqueue._model.report import Ended, QueueReport
 from aioqueue._storage.store import Store
-from aioqueue._workers.hosted import Hosted
 
 log = logging.getLogger("aioqueue")
 
@@ -47,6 +47,7 @@ class Drain:
         plan: Plan,
         outage: Outage,
         quarantine: Quarantine,
+        deadlines: Deadlines,
         *,
         endless: bool,
         changed: Callable[["Drain", Counter[str] | None], None],
@@ -54,8 +55,7 @@ class Drain:
         definition = self.definition = plan.handler.definition
         self.plan = plan
         self.report = QueueReport(definition.title, plan.budget if plan.budget < inf else None)
-        self.dismissed = False
-        """Set by the run once every queue is empty."""
+        self._dismissed = False
         self._endless = endless
         self._outage = outage
         self._quarantine = quarantine
@@ -63,9 +63,7 @@ class Drain:
         self._news = asyncio.Event()
         self._host: Hosted[Call] | None = None
         self._began = monotonic()
-        self._clock = asyncio.get_running_loop().time
-        self._stop_at = inf
-        self._scopes: dict[anyio.CancelScope, float | None] = {}
+        self._deadlines = deadlines
         wake = asyncio.Event()
         self.slots = Slots(
             plan.handler,
@@ -78,41 +76,35 @@ class Drain:
         self.slots.starts_left = plan.items_limit
         self.feed = Feed(self.slots, plan.store.engine, outage, wake, self._exchanged)
 
-    def stop(self, timeout: float) -> None:
-        """Start nothing more, and give running items `timeout` seconds."""
-        self._stop_at = min(self._stop_at, self._clock() + timeout)
-        self.slots.close(halt=True)
-        for scope, extra in self._scopes.items():
-            scope.deadline = min(scope.deadline, self._after_stop(extra))
-
     def dismiss(self) -> None:
-        self.dismissed = True
+        """End as empty. The run calls this once every queue is."""
+        self._dismissed = True
         self._news.set()
 
     async def run(self) -> None:
-        slots, feed, plan = self.slots, self.feed, self.plan
+        slots, feed, plan, deadlines = self.slots, self.feed, self.plan, self._deadlines
         self._began = monotonic()
         slots.last_start = self._began + plan.budget
         ended: Ended | None = None
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(feed.run)
-                with self._within(plan.budget, after_stop=None):
+                with deadlines.within(plan.budget):
                     ended = await self._work()
                 if ended is None:
                     ended = self._why_cut_short()
                 feed.seeking = False
                 slots.close(halt=False)
-                with self._within(slots.last_start + plan.grace - monotonic(), after_stop=0):
+                with deadlines.within(slots.last_start + plan.grace - monotonic(), after_stop=0):
                     await self._until(lambda: not slots.running)
-                if slots.running and ended != "stopped":
-                    ended = "deadline" if self._stop_at == inf else "stopped"
+                if slots.running:
+                    ended = "stopped" if deadlines.stopping else "deadline"
                 await self._wind_down()
                 tasks.cancel_scope.cancel()
         finally:
             slots.close(halt=True)
             slots.interrupt("stop")
-            slots.stop_timer()
+            slots.watchdog.stop()
             slots.outbox.held.clear()
             self._quarantine.review()
             self._outage.worked(feed)
@@ -130,7 +122,7 @@ class Drain:
             feed.status, feed.seeking = None, True
             if not self._endless or slots.halted:
                 feed.poke()
-            slots.halted = self._stop_at < inf
+            slots.halted = self._deadlines.stopping
             if ended := await self._unless_ended(lambda: feed.status == "due"):
                 return ended
             feed.seeking = False
@@ -170,7 +162,7 @@ class Drain:
                 call = await self._host.value()
         except Exception as error:
             return meaning(error)
-        if self._stop_at == inf:
+        if not self._deadlines.stopping:
             self.slots.call = call
         return None
 
@@ -178,15 +170,15 @@ class Drain:
         if self._host is not None:
             host, self._host = self._host, None
             # Shielded, so that the end of the budget does not cut a teardown short.
-            with self._within(self.definition.timeout or inf, after_stop=1) as scope:
-                scope.shield = True
+            with self._deadlines.within(self.definition.timeout or inf, after_stop=1, shield=True):
                 if error := await host.close():
                     self._record("failed in teardown", error)
 
     async def _wind_down(self) -> None:
+        """Cancel what still runs, tear the worker down, and write the last outcomes."""
         slots, feed = self.slots, self.feed
-        slots.interrupt("deadline" if self._stop_at == inf else "stop")
-        with self._within(_CLEAN_UP_SECONDS, after_stop=1):
+        slots.interrupt("stop" if self._deadlines.stopping else "deadline")
+        with self._deadlines.within(_CLEAN_UP_SECONDS, after_stop=1):
             await self._until(lambda: not slots.running)
         # A thread cannot be cancelled: it keeps its lease, and its real outcome counts.
         if any(attempt.in_thread for attempt in slots.running):
@@ -201,9 +193,8 @@ class Drain:
                 self.definition.name,
             )
         await self._tear_down()
-        with self._within(
-            min(self.definition.lease_time, 30) + _CLEAN_UP_SECONDS, after_stop=2
-        ) as scope:
+        patience = min(self.definition.lease_time, 30) + _CLEAN_UP_SECONDS
+        with self._deadlines.within(patience, after_stop=2) as scope:
             await self._until(lambda: not (slots.outbox.pending or feed.unsettled))
         if scope.cancelled_caught:
             self.report.error = "some outcomes could not be written, so their items will run again"
@@ -217,7 +208,7 @@ class Drain:
         feed = self.feed
         if self._endless:
             return None
-        if self.dismissed:
+        if self._dismissed:
             return "empty"
         if self.slots.starts_left <= 0:
             return "limit"
@@ -230,7 +221,7 @@ class Drain:
         return None
 
     def _why_cut_short(self) -> Ended:
-        if self._stop_at < inf:
+        if self._deadlines.stopping:
             return "stopped"
         if self._host is not None and self.slots.call is None and not self.slots.halted:
             log.warning("queue %r used its whole budget in setup", self.definition.name)
@@ -260,19 +251,3 @@ class Drain:
         while not condition():
             self._news.clear()
             await self._news.wait()
-
-    @contextmanager
-    def _within(self, seconds: float, *, after_stop: float | None) -> Iterator[anyio.CancelScope]:
-        """A deadline that a stop brings forward: to now, or to `after_stop` past its timeout."""
-        with anyio.move_on_after(seconds) as scope:
-            scope.deadline = min(scope.deadline, self._after_stop(after_stop))
-            self._scopes[scope] = after_stop
-            try:
-                yield scope
-            finally:
-                del self._scopes[scope]
-
-    def _after_stop(self, extra: float | None) -> float:
-        if extra is None:
-            return inf if self._stop_at == inf else -inf
-        return max(self._stop_at, self._clock()) + extra

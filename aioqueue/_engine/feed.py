@@ -101,7 +101,7 @@ class Feed:
         slots.low_water = max(ahead, terms.batch_size - 1)
         free = (slots.definition.concurrency - len(slots.running)) * terms.batch_size
         want = min(free + 2 * ahead, slots.starts_left) - len(slots.waiting)
-        if want <= 0 or len(slots.waiting) > prefetch.fitting or slots.overdue:
+        if want <= 0 or len(slots.waiting) > prefetch.fitting or slots.watchdog.overdue:
             return None
         return int(min(want, MOST_ITEMS, prefetch.fitting + 1))
 

@@ -9,6 +9,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple
 
+from aioqueue._concurrency.unswallowed import Unswallowed
 from aioqueue._engine.attempt import current
 from aioqueue._model.errors import ConfigurationError
 from aioqueue._workers import signatures
@@ -16,7 +17,6 @@ from aioqueue._workers.base import Worker
 from aioqueue._workers.definition import WorkerDefinition
 from aioqueue._workers.registry import Registration
 from aioqueue._workers.services import Container, Factory, Needs
-from aioqueue._workers.unswallowed import Unswallowed
 
 Call = Callable[[Any], Awaitable[Any]]
 

@@ -1,7 +1,6 @@
 """Renews leases from a thread of its own, so that a blocked event loop causes no duplicate."""
 
 import asyncio
-import logging
 from collections.abc import Collection
 from contextlib import suppress
 from math import inf
@@ -9,14 +8,12 @@ from time import monotonic
 
 import anyio
 
+from aioqueue._concurrency.loop_thread import LoopThread
 from aioqueue._engine.drain import Drain
 from aioqueue._model.claim import Claim
 from aioqueue._model.failure import summary
-from aioqueue._model.loop_thread import LoopThread
 from aioqueue._storage.caller import Caller
 from aioqueue._storage.store import Store
-
-log = logging.getLogger("aioqueue")
 
 
 class Keeper:
@@ -63,7 +60,7 @@ class Keeper:
                         if claims := self._due(drain):
                             await self._renew(database, drain, claims)
                 except Exception as error:
-                    drain.slots.renewal_error = summary(error)
+                    drain.slots.watchdog.renewal_error = summary(error)
         finally:
             await database.pool.close()
 
@@ -74,16 +71,18 @@ class Keeper:
             return []
         now, definition = monotonic(), drain.definition
         threaded: set[Claim] = set()
-        timed_out: set[Claim] = set()
+        given_up: set[Claim] = set()
         for attempt in drain.slots.running.copy():
             if attempt.in_thread:
                 threaded.update(attempt.claims)
-            elif now > attempt.started + (definition.timeout or inf):
-                timed_out.update(attempt.claims)
+            elif now > attempt.deadline:
+                given_up.update(attempt.claims)
+        # Only a loop that hangs leaves these waiting, and another process can run them.
+        given_up.update(claim for claim in drain.slots.waiting.copy() if now > claim.start_by)
         soon = inf if everything else now + definition.lease_time * 2 / 3
         return [
             claim
-            for claim in drain.slots.outbox.held - timed_out
+            for claim in drain.slots.outbox.held - given_up
             if (claim.until < soon or claim.progress is not claim.saved_progress)
             # A lapsed lease stays lapsed, since others may have acted on that.
             and (claim.until > now or claim in threaded)
@@ -106,11 +105,11 @@ class Keeper:
                 lease,
             )
         )
-        drain.slots.renewal_error = None
+        drain.slots.watchdog.renewal_error = None
         for claim, saved in zip(claims, progress, strict=True):
             claim.until, claim.saved_progress = sent + lease, saved
             if claim.id in lost:
                 claim.lost, claim.start_by = True, 0
         if lost:
             with suppress(RuntimeError):  # the loop has closed
-                self._main.call_soon_threadsafe(drain.slots.sweep)
+                self._main.call_soon_threadsafe(drain.slots.watchdog.check)

@@ -12,6 +12,7 @@ from typing import Literal
 import anyio
 
 from aioqueue._engine.attempt import Attempt
+from aioqueue._engine.deadlines import Deadlines
 from aioqueue._engine.drain import Drain, Plan
 from aioqueue._engine.leases import Keeper
 from aioqueue._engine.outage import Outage
@@ -58,8 +59,7 @@ class Run:
     ) -> None:
         self._endless = kind == "work"
         self._on_outcomes = on_outcomes
-        self._stopping = False
-        self._starting: list[anyio.CancelScope] = []
+        self._deadlines = Deadlines()
         self._errors: list[AioqueueError] = []
         self._last_outcome: tuple[Drain | None, float] = None, 0.0
         self._sites: dict[Store, Site] = {}
@@ -73,7 +73,12 @@ class Run:
             outage = Outage(store.address)
             drains = {
                 plan.handler.definition.name: Drain(
-                    plan, outage, quarantine, endless=self._endless, changed=self._changed
+                    plan,
+                    outage,
+                    quarantine,
+                    self._deadlines,
+                    endless=self._endless,
+                    changed=self._changed,
                 )
                 for plan in plans
                 if plan.store is store
@@ -84,11 +89,9 @@ class Run:
         self._task = asyncio.create_task(self._run(), context=Context())
 
     def stop(self, timeout: float) -> None:
-        self._stopping = True
-        for scope in self._starting:
-            scope.cancel()
+        self._deadlines.stop(timeout)
         for drain in self._drains:
-            drain.stop(timeout)
+            drain.slots.close(halt=True)
 
     async def finish(self, timeout: float) -> None:
         """Stop and wait, even inside a cancelled scope."""
@@ -119,12 +122,12 @@ class Run:
 
     async def _keep_serving(self, site: Site) -> None:
         """Nobody looks at this task until the block ends, so it must not die unnoticed."""
-        while not self._stopping:
+        while not self._deadlines.stopping:
             try:
                 await self._serve(site)
             except Exception:
                 log.critical("the engine failed, and starts again in 5 s", exc_info=True)
-                with self._unless_stopped():
+                with self._deadlines.within():
                     await anyio.sleep(5)
         for drain in site.drains.values():
             drain.report.ended = drain.report.ended or "stopped"
@@ -147,15 +150,15 @@ class Run:
         finally:
             with anyio.CancelScope(shield=True):
                 await site.keeper.stop()
-        with anyio.move_on_after(0.5 if self._stopping else 5), suppress(AioqueueError):
+        with anyio.move_on_after(0.5 if self._deadlines.stopping else 5), suppress(AioqueueError):
             await site.upkeep.heartbeat(ended=True)
-            while not self._stopping and await site.upkeep.prune():
+            while not self._deadlines.stopping and await site.upkeep.prune():
                 pass
 
     async def _begin(self, site: Site) -> float | None:
         """Record the run and tick its schedules. Returns the server's time, or None on failure."""
         error = None
-        with self._unless_stopped():
+        with self._deadlines.within():
             try:
                 since = await site.upkeep.heartbeat()
                 await site.upkeep.tick()
@@ -169,14 +172,8 @@ class Run:
         return None
 
     async def _until_stopped(self) -> None:
-        with self._unless_stopped():
+        with self._deadlines.within():
             await anyio.sleep_forever()
-
-    def _unless_stopped(self) -> anyio.CancelScope:
-        self._starting.append(scope := anyio.CancelScope())
-        if self._stopping:
-            scope.cancel()
-        return scope
 
     def _changed(self, drain: Drain, tally: Counter[str] | None) -> None:
         site, name = self._sites[drain.plan.store], drain.definition.name

@@ -8,9 +8,9 @@ from functools import cached_property, wraps
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from aioqueue._concurrency.hosted import Hosted
 from aioqueue._model.errors import ConfigurationError
 from aioqueue._workers import signatures
-from aioqueue._workers.hosted import Hosted
 from aioqueue._workers.signatures import label
 
 log = logging.getLogger("aioqueue")

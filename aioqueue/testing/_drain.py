@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from aioqueue._app import App
-from aioqueue._databases import Session
 from aioqueue._engine import outcome
 from aioqueue._engine.drain import Plan
 from aioqueue._engine.handler import Call, Handler
 from aioqueue._model.errors import AioqueueError, DelayedRequeue, Requeue
 from aioqueue._model.report import QueueReport, Report
+from aioqueue._session import Session
 from aioqueue._storage.schema import qualify
 from aioqueue._workers.definition import WorkerDefinition
 from aioqueue.integrations._failure import failure

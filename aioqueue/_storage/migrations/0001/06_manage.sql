@@ -47,7 +47,7 @@ begin
     while cardinality(parents) > 0 loop
         children := '{}';
         for family in
-            select queue, array_agg(distinct child) as ids from aioqueue.edges
+            select queue, array_agg(child) as ids from aioqueue.edges
             where parent = any(parents) group by queue
         loop
             children := children || aioqueue.drop_cancelled(family.queue, family.ids);

@@ -1,0 +1,1 @@
+"""Small tools for tasks and threads."""
