@@ -1,0 +1,1 @@
+"""One small program a system, each run in that system's own environment."""

@@ -1,0 +1,67 @@
+# mypy: disable-error-code="import-not-found, untyped-decorator"
+"""Awa, whose engine is in Rust, with Python handlers."""
+
+import asyncio
+import os
+from typing import Any, ClassVar
+
+import awa
+
+from benchmarks.drivers.base import QUEUE, Driver, Payload, serve
+
+
+class Awa(Driver):
+    SETTINGS: ClassVar[dict[str, Any]] = {
+        "concurrency": 1000,
+        "claimers": 1,
+        "claim_batch_size": 512,
+        "poll_interval_ms": 200,
+        "pool": 10,
+        "chunk": 5000,
+        "env": {},
+        "extra": {},
+        "copy_one": False,
+    }
+
+    async def connect(self, dsn: str, install: bool) -> None:
+        os.environ.update(self.settings["env"])
+        self.client = awa.AsyncClient(dsn, max_connections=self.settings["pool"])
+        if install:
+            await self.client.migrate()
+            await self.client.install_queue_storage()
+
+    async def enqueue(self, data: Payload) -> None:
+        if self.settings["copy_one"]:
+            await self.enqueue_many([data])
+        else:
+            await self.client.insert(data, queue=QUEUE)
+
+    async def enqueue_many(self, data: list[Payload]) -> None:
+        await self.client.enqueue_many_copy(data, queue=QUEUE)
+
+    async def work(self, concurrency: int | None) -> None:
+        @self.client.task(Payload, queue=QUEUE)
+        async def handle(job: Any) -> None:
+            data = job.args
+            await self.ledger.handle(data.n, data.at)
+
+        queue = {
+            "name": QUEUE,
+            "max_workers": concurrency or self.settings["concurrency"],
+            "claimers": self.settings["claimers"],
+            "claim_batch_size": self.settings["claim_batch_size"],
+            **self.settings["extra"],
+        }
+        await self.client.start([queue], poll_interval_ms=self.settings["poll_interval_ms"])
+        await asyncio.Event().wait()
+
+    async def unfinished(self) -> int:
+        async with await self.client.transaction() as transaction:
+            row = await transaction.fetch_one(
+                "select count(*) from awa.jobs where state <> 'completed'"
+            )
+        return int(row["count"])
+
+
+if __name__ == "__main__":
+    serve(Awa())
