@@ -126,7 +126,7 @@ def _completing(function: str) -> Iterator[Statement]:
 def _check(completed: bool) -> None:
     if not completed:
         raise LeaseLost(
-            "the item is no longer this worker's, or the connection is to another database "
+            "the item was cancelled or is no longer this worker's, or the connection is to another database "
             "than its queue: the transaction must roll back"
         )
 

@@ -100,10 +100,17 @@ class Feed:
         ahead = 0 if terms.global_concurrency or terms.spacing else prefetch.items
         slots.low_water = max(ahead, terms.batch_size - 1)
         free = (slots.definition.concurrency - len(slots.running)) * terms.batch_size
+        if self._topping_up():
+            free = min(free, terms.batch_size)
         want = min(free + 2 * ahead, slots.starts_left) - len(slots.waiting)
         if want <= 0 or len(slots.waiting) > prefetch.fitting or slots.watchdog.overdue:
             return None
         return int(min(want, MOST_ITEMS, prefetch.fitting + 1))
+
+    def _topping_up(self) -> bool:
+        """Whether a batch that is not full yet holds one of the slots across processes."""
+        terms = self.terms
+        return bool(terms.global_concurrency and terms.batch_size > 1 and self._slots.waiting)
 
     async def _rest(self, now: float) -> None:
         wake_at = self._requeued_until or inf
@@ -132,10 +139,12 @@ class Feed:
             self.position.reset()
         self._promising &= want is None
         self.unsettled, self.empty = bool(want or outcomes), False
+        topping_up = self._topping_up()
+        terms = self.terms._replace(global_concurrency=2**30) if topping_up else self.terms
         token, sent = new_token(), monotonic()
         try:
             cursors = self.position.next()
-            reply = await exchange(self._database, self.terms, cursors, want, token, outcomes)
+            reply = await exchange(self._database, terms, cursors, want, token, outcomes)
         except AioqueueError as error:
             self._outbox.put_back(outcomes)
             await self._recover(error, token)
@@ -147,7 +156,10 @@ class Feed:
         if want is None:
             self._promising = True  # an outcome may have freed a key, or put an item back
         else:
+            slotless = topping_up and not self._slots.waiting  # its batch has gone meanwhile
             self._received(reply, sent)
+            if slotless:
+                self._slots.give_back()
             if last and not (self._outbox.held or self._promising or self._requeued_until):
                 self.empty = from_head and reply.status == "drained"
                 self._promising = not from_head

@@ -13,6 +13,7 @@ from aioqueue._engine.drain import Drain
 from aioqueue._model.claim import Claim
 from aioqueue._model.failure import summary
 from aioqueue._storage.caller import Caller
+from aioqueue._storage.exchange import renew
 from aioqueue._storage.store import Store
 
 
@@ -89,27 +90,8 @@ class Keeper:
         ]
 
     async def _renew(self, database: Caller, drain: Drain, claims: list[Claim]) -> None:
-        name, lease = drain.definition.name, drain.definition.lease_time
-        progress = [claim.progress for claim in claims]
-        sent = monotonic()
-        lost = set(
-            await database.value(
-                "renew",
-                name,
-                [claim.id for claim in claims],
-                [claim.token for claim in claims],
-                [
-                    None if new is c.saved_progress else new
-                    for c, new in zip(claims, progress, strict=True)
-                ],
-                lease,
-            )
-        )
+        lost = await renew(database, drain.definition.name, claims, drain.definition.lease_time)
         drain.slots.watchdog.renewal_error = None
-        for claim, saved in zip(claims, progress, strict=True):
-            claim.until, claim.saved_progress = sent + lease, saved
-            if claim.id in lost:
-                claim.lost, claim.start_by = True, 0
         if lost:
             with suppress(RuntimeError):  # the loop has closed
                 self._main.call_soon_threadsafe(drain.slots.watchdog.check)

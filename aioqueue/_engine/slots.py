@@ -17,6 +17,7 @@ from aioqueue._engine.recorder import record_error, record_success
 from aioqueue._engine.watchdog import Watchdog
 from aioqueue._model.claim import Claim
 from aioqueue._model.errors import SuspendQueue
+from aioqueue._storage.exchange import renew
 from aioqueue._storage.store import Store
 
 
@@ -102,6 +103,8 @@ class Slots:
                 if waiting[0].details.crashes >= SUSPECT or now > waiting[0].start_by:
                     break
                 claims.append(waiting.popleft())
+        if self.definition.global_concurrency and len(claims) < size:
+            self.give_back()  # one claim has one slot, so its parts must not run side by side
         return claims
 
     def _start(self, attempt: Attempt, call: Call) -> None:
@@ -116,7 +119,7 @@ class Slots:
         attempt.entered = True
         claims = attempt.claims
         try:
-            if self.spacing or claims[0].details.crashes >= SUSPECT:
+            if self.spacing or attempt.halves is not None or claims[0].details.crashes >= SUSPECT:
                 await self._wait_for_turn(attempt)
             now = monotonic()
             late = now > claims[0].until or (now > self.last_start and attempt.halves is None)
@@ -162,6 +165,8 @@ class Slots:
     async def _wait_for_turn(self, attempt: Attempt) -> None:
         """Wait for a start that the rate limit has booked, or for a suspect's turn."""
         claim = attempt.claims[0]
+        if claim.completing:
+            await self._check_completion(attempt.claims)
         if attempt.halves is not None and self.spacing:
             name, starts = self.definition.name, len(attempt.claims)
             wait = await self._store.engine.value("reserve", name, starts, self.spacing)
@@ -172,6 +177,15 @@ class Slots:
             await asyncio.sleep(claim.start_at - monotonic())
         if claim.details.crashes >= SUSPECT and not self.halted:
             await self._quarantine.admit(claim, self._store.engine)
+
+    async def _check_completion(self, claims: list[Claim]) -> None:
+        """Its batch called `complete` and then failed. If that committed, nothing may run again."""
+        if await renew(
+            self._store.engine, self.definition.name, claims, self.definition.lease_time
+        ):
+            raise asyncio.CancelledError
+        for claim in claims:
+            claim.completing = False
 
     def _continue(self, halves: list[list[Claim]], call: Call, now: float) -> None:
         attempt = Attempt(self._origin, halves.pop(), now, halves=halves)

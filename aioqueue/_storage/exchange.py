@@ -1,8 +1,9 @@
-"""A worker's round trip: outcomes go in, claims come out."""
+"""A worker's round trips: outcomes for claims, and renewals."""
 
 import secrets
 from itertools import repeat
 from math import inf
+from time import monotonic
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -81,3 +82,19 @@ async def exchange(
         claims = list(map(Claim, ids, data, created, details, repeat(token)))
     cursors = Cursors(cursor_at, cursor_id) if cursor_at else Cursors.head()
     return Reply(status, wait or 0, claims, size or 0, cursors, set(missed or ()), set(busy or ()))
+
+
+async def renew(database: Caller, queue: str, claims: list[Claim], lease_time: float) -> bool:
+    """Extend leases and store progress. Marks the claims that are lost, and says if any is."""
+    progress = [claim.progress for claim in claims]
+    unsaved = [
+        None if new is c.saved_progress else new for c, new in zip(claims, progress, strict=True)
+    ]
+    ids, tokens = [claim.id for claim in claims], [claim.token for claim in claims]
+    sent = monotonic()
+    lost = set(await database.value("renew", queue, ids, tokens, unsaved, lease_time))
+    for claim, saved in zip(claims, progress, strict=True):
+        claim.until, claim.saved_progress = sent + lease_time, saved
+        if claim.id in lost:
+            claim.lost, claim.start_by = True, 0
+    return bool(lost)

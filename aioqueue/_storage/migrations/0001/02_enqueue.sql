@@ -23,20 +23,42 @@ begin
 end
 $$;
 
--- Makes each child wait for each parent. Ids from the future cannot be waited for.
-create function aioqueue.link(queue text, children bigint[], parents bigint[]) returns void
-language plpgsql as $$
+-- Makes each child wait for each parent.
+create function aioqueue.link(queue_ text, children bigint[], parents bigint[]) returns void
+language plpgsql /* pinned */ as $$
+declare
+    newest bigint := currval('aioqueue.item_ids');
+    unknown bigint := (
+        select min(p) from unnest(parents) p where p > newest or p in (select unnest(children))
+    );
 begin
     -- The bits above the fortieth tell an app's servers apart.
-    if exists (select from unnest(parents) p where p >> 40 <> children[1] >> 40) then
+    if exists (select from unnest(parents) p where p >> 40 <> newest >> 40) then
         raise invalid_parameter_value
             using message = 'after= names an item on another database server';
+    elsif unknown is not null then
+        raise invalid_parameter_value
+            using message = format('after= names item %s, which never existed', unknown);
     end if;
     insert into aioqueue.edges (parent, child, queue)
-    select p, c, link.queue
-    from (select distinct unnest(parents)) _ (p), unnest(children) c where p < c;
+    select p, c, queue_ from (select distinct unnest(children)) _ (c), lateral (
+        select unnest(parents) except select parent from aioqueue.edges where child = c
+    ) new (p);
     insert into aioqueue.wakes (at, queue, child, recheck)
-    select clock_timestamp(), link.queue, unnest(children), true;
+    select clock_timestamp(), queue_, unnest(children), true;
+end
+$$;
+
+-- A twin takes on its duplicate's parents. One of those may itself be waiting for the twin, so
+-- where a new parent is blocked the twin gives up its key, and the duplicate is added.
+create function aioqueue.part_twins(queue_ text, unique_keys text[], parents bigint[]) returns void
+language plpgsql /* pinned */ as $$
+begin
+    update aioqueue.items twin set unique_key = null
+    where queue = queue_ and unique_key = any(unique_keys) and exists (
+        select id from aioqueue.items where id = any(parents) and (blocked or id = twin.id)
+        except select parent from aioqueue.edges where child = twin.id
+    );
 end
 $$;
 
@@ -71,7 +93,6 @@ declare
         coalesce(run_at, now_ + coalesce(delay, 0) * interval '1 second'), 'epoch');
     waits boolean := coalesce(cardinality(after) > 0, false);
     ids bigint[];
-    added bigint[];
 begin
     if (priority between -4 and 4 and octet_length(queue) between 1 and 500 and isfinite(due)
         and (delay is null or run_at is null)
@@ -105,8 +126,14 @@ begin
             returning id
         )
         select array_agg(id) into ids from new;
-        added := ids;
+        if keys is not null then
+            insert into aioqueue.wakes (at, queue, key)
+            select distinct due, queue_, k from unnest(keys) k where k is not null;
+        end if;
     else
+        if waits then
+            perform aioqueue.part_twins(queue, unique_keys, after);
+        end if;
         -- Ids are drawn in input order, but rows go in by unique key, so that two batches
         -- cannot deadlock. Even `keep` updates the twin: the lock keeps it from running
         -- before this transaction commits.
@@ -128,24 +155,21 @@ begin
             on conflict (queue, unique_key) where unique_key is not null do update set
                 data = case when on_duplicate = 'keep' then twin.data else excluded.data end,
                 size = case when on_duplicate = 'keep' then twin.size else excluded.size end,
-                run_at = case when on_duplicate = 'debounce' then due else twin.run_at end
-            returning id, unique_key, created_at = now_ as fresh
+                run_at = case when on_duplicate = 'debounce' then due else twin.run_at end,
+                blocked = twin.blocked or waits
+            returning id, unique_key, key, run_at
+        ), woken as (
+            insert into aioqueue.wakes (at, queue, key)
+            select distinct run_at, queue_, key from new where key is not null
         )
-        select array_agg(coalesce((twins ->> u)::bigint, id) order by id), min(fresh)
-        into ids, added
+        select array_agg(coalesce((twins ->> u)::bigint, id) order by id) into ids
         from given, (
-            select jsonb_object_agg(unique_key, id) filter (where unique_key is not null),
-                case when waits then array_agg(id) filter (where fresh) end
-            from new
-        ) _ (twins, fresh);
+            select jsonb_object_agg(unique_key, id) from new where unique_key is not null
+        ) _ (twins);
     end if;
 
-    if keys is not null then
-        insert into aioqueue.wakes (at, queue, key)
-        select distinct due, queue_, k from unnest(keys) k where k is not null;
-    end if;
-    if waits and added is not null then
-        perform aioqueue.link(queue, added, after);
+    if waits and ids is not null then
+        perform aioqueue.link(queue, ids, after);
     end if;
     if quiet then
         return ids || array[(date_part('epoch', due) * 1e6)::bigint - 1,

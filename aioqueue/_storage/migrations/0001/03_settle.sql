@@ -165,6 +165,7 @@ begin
     if cardinality(ids) > (select count(*) from (
         select from aioqueue.items i
         where i.id = any(ids) and ((i.id, i.claim) in (select unnest(ids), unnest(claims))) is true
+            and not i.cancelled
         for update
     ) _) then
         return false;

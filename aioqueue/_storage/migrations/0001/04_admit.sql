@@ -66,6 +66,10 @@ begin
 
     if doubted is not null then
         perform aioqueue.recheck(queue_, doubted);
+        -- A child that it cancelled leaves wakes for the next generation.
+        more := more or exists (
+            select from aioqueue.wakes where queue = queue_ and at <= (select clock_timestamp())
+        );
     end if;
     if children is not null then
         select array_agg(id) filter (where key is null and blocked),

@@ -260,7 +260,8 @@ begin
     return query
     select name, first.priority, date_part('epoch', first.at), first.id,
         date_part('epoch', greatest(first.at, (
-            select least(paused_until, now() + '1 day') from aioqueue.queues q where q.name = asked.name
+            select least(paused_until, now() + '1 day') from aioqueue.queues q
+            where q.name = asked.name and paused_until > now()
         ))) - date_part('epoch', clock_timestamp())
     from unnest(queues) asked (name), lateral (
         select p, item.run_at, item.id

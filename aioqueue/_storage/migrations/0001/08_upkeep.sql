@@ -99,7 +99,12 @@ language plpgsql as $$
 begin
     perform pg_advisory_xact_lock(hashtextextended('aioqueue', 0));
     perform setval('aioqueue.item_ids', first) from aioqueue.item_ids where last_value >> 40 = 0;
-exception when insufficient_privilege or read_only_sql_transaction then
-    null;
+exception
+    when read_only_sql_transaction then null;
+    when insufficient_privilege then
+        if has_table_privilege('aioqueue.items', 'insert') then
+            raise insufficient_privilege using message = 'a further database needs ids of its own: '
+                'grant update on the sequence item_ids, or connect once as the schema''s owner';
+        end if;
 end
 $$;
