@@ -110,6 +110,8 @@ end
 $$;
 
 -- Each `page_` function returns, in any order, ids that include the `most` lowest above `after`.
+-- Ranges stand for equality here and in the counts: given `=`, the planner may take the order of
+-- ids from the primary key, and read all the other queues' rows on the way.
 
 create function aioqueue.page_finished(queue_ text, state_ text, after bigint, most integer)
 returns setof bigint
@@ -118,7 +120,7 @@ begin
     return query
     select f.id from unnest(array['failed', 'done', 'cancelled']) s, lateral (
         select id from aioqueue.finished
-        where queue = queue_ and state = s and id > 0 and id > after
+        where queue = queue_ and (state, id) > (s, after) and state <= s and id > 0
             and (expires_at <= now()) is not true
         order by state, id limit most
     ) f
@@ -196,14 +198,16 @@ declare
     ids bigint[] := array(
         select id from (
             select id, state from aioqueue.states
-            where queue = queue_ and blocked and id > after order by queue, id limit sample
+            where (queue, id) > (queue_, after) and queue <= queue_ and blocked
+            order by queue, id limit sample
         ) _
         where state = state_ limit most
     );
 begin
     if cardinality(ids) = most or not exists (
         select from aioqueue.items
-        where queue = queue_ and blocked and id > after order by queue, id offset sample
+        where (queue, id) > (queue_, after) and queue <= queue_ and blocked
+        order by queue, id offset sample
     ) then
         return ids;
     elsif state_ = 'blocked' then
@@ -258,7 +262,7 @@ begin
             where state_ in ('ready', 'delayed', 'blocked')
             union all
             (select id from aioqueue.items
-             where state_ is null and queue = queue_ and blocked and id > after
+             where state_ is null and (queue, id) > (queue_, after) and queue <= queue_ and blocked
              order by queue, id limit most)
             union all
             select unnest(aioqueue.running(queue_, 10000)) where state_ = 'running'

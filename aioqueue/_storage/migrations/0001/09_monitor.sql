@@ -75,7 +75,8 @@ begin
                 ) is null as queued
             from (
                 select id, key, run_at, late_since from aioqueue.items
-                where queue = queue_ and blocked order by queue, id limit most_blocked
+                where queue between queue_ and queue_ and blocked
+                order by queue, id limit most_blocked
             ) i
             group by key, case when key is null then id end
             offset 0
@@ -87,8 +88,9 @@ begin
     from ranges;
 
     select count(*) into t.failed from (
-        select from aioqueue.finished where queue = queue_ and state = 'failed' and id > 0
-        order by id limit most
+        select from aioqueue.finished
+        where queue = queue_ and state between 'failed' and 'failed' and id > 0
+        order by state, id limit most
     ) _;
     if t.failed = most then
         t.cut := t.cut || 'failed'::text;
@@ -264,8 +266,9 @@ language plpgsql stable /* pinned */ as $$
 declare
     names text[] := case when queue_ is not null then array[queue_] else array(
         select q from aioqueue.queue_names() q
-        where (select true from aioqueue.finished where queue = q and state = 'failed' and id > 0
-               order by id limit 1)
+        where (select true from aioqueue.finished
+               where queue = q and state between 'failed' and 'failed' and id > 0
+               order by state, id limit 1)
     ) end;
     most integer := greatest(budget / greatest(cardinality(names), 1), 10);
 begin
@@ -274,8 +277,8 @@ begin
         select line, array_agg(id), max(finished_at), sum(count(*)) over () = most
         from (
             select id, finished_at, split_part(substr(coalesce(error, ''), 1, 300), E'\n', 1) as line
-            from aioqueue.finished where queue = q and state = 'failed' and id > 0
-            order by id desc limit most
+            from aioqueue.finished where queue = q and state between 'failed' and 'failed' and id > 0
+            order by state desc, id desc limit most
         ) _
         group by line
     ) g;
