@@ -28,10 +28,10 @@ DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
 NAMES = """
     AioqueueError App BatchWorker ConfigurationError DatabaseError DatabaseUnavailable
-    DelayedRequeue FailItem FailureGroup Health Item LeaseLost PayloadError Queue QueueHealth
-    QueueReport QueueWorker RawJSON Report Requeue RunInfo ScheduleInfo SchemaError State
-    SuspendQueue SyncQueue Throughput UnknownQueue WorkerDefinition complete complete_sync
-    current_item current_items set_progress worker
+    DelayedRequeue FailItem FailureGroup Health InvalidArgument Item LeaseLost PayloadError
+    Queue QueueHealth QueueReport QueueWorker RawJSON Report Requeue RunInfo ScheduleInfo
+    SchemaError State SuspendQueue SyncQueue Throughput UnknownQueue WorkerDefinition complete
+    complete_sync current_item current_items set_progress worker
 """
 APP = """
     around_create around_items before_cron cron cron_runs dsn failures get_item health include

@@ -126,8 +126,8 @@ def _completing(function: str) -> Iterator[Statement]:
 def _check(completed: bool) -> None:
     if not completed:
         raise LeaseLost(
-            "the item was cancelled or is no longer this worker's, or the connection is to another database "
-            "than its queue: the transaction must roll back"
+            "the item was cancelled or is no longer this worker's, or the connection is to "
+            "another database than its queue: the transaction must roll back"
         )
 
 

@@ -97,7 +97,8 @@ begin
                 or (select true from aioqueue.edges where child = head.id limit 1) is null)
             and (key_limit > 1
                 or (select true from aioqueue.finished
-                    where queue = queue_ and state = 'failed' and id > 0 order by id limit 1) is null
+                    where queue = queue_ and state = 'failed' and key is not null
+                    order by key limit 1) is null
                 or (select true from aioqueue.finished
                     where queue = queue_ and key = k and state = 'failed' limit 1) is null)
     );
