@@ -14,9 +14,6 @@ class _Raw(Codec[Any]):
     def __init__(self) -> None:
         pass
 
-    def encode(self, value: str) -> str:
-        return check_json(value)
-
     def encode_all(self, values: list[str], first: int = 0) -> list[str]:
         texts: list[str] = []
         try:
@@ -35,9 +32,6 @@ class PlainOr(Codec[Any]):
 
     def __init__(self, typed: Codec[Any]) -> None:
         self._plain, self._typed = codec_for(Any), typed
-
-    def encode(self, value: Any) -> str:
-        return self.encode_all([value])[0]
 
     def encode_all(self, values: list[Any], first: int = 0) -> list[str]:
         for codec in (self._plain, self._typed):
