@@ -130,6 +130,8 @@ class Address:
         secrets = [options[name] for name in ("password", "sslpassword") if name in options]
         self._secrets = {*secrets, *(quote(secret, safe="") for secret in secrets)}
         self._dsn = dsn.strip()
+        self.url = _plain_url(options, servers, self.arguments)
+        """The same address, password included, in the form that other clients take."""
 
     def __str__(self) -> str:
         return self._shown
@@ -144,6 +146,22 @@ class Address:
             pattern = re.escape(secret) if len(secret) > 4 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             text = re.sub(pattern, "***", text.replace(self._dsn, self._shown))
         return text
+
+
+def _plain_url(options: dict[str, str], servers: str, arguments: dict[str, Any]) -> str:
+    kept = {*_FORWARDED, "application_name", "options"}
+    query = {name: value for name, value in options.items() if name in kept or name not in _KNOWN}
+    if arguments["target_session_attrs"] != "any":
+        query["target_session_attrs"] = arguments["target_session_attrs"]
+    if not arguments["host"] or "/" in servers:  # a unix socket
+        servers = ""
+        query["port"] = ",".join(map(str, arguments["port"]))
+        if arguments["host"]:
+            query["host"] = ",".join(arguments["host"])
+    user, password, name = (quote(options.get(k, ""), "") for k in ("user", "password", "dbname"))
+    login = f"{user}:{password}@" if password else user and f"{user}@"
+    url = f"postgresql://{login}{servers}/{name}?{urlencode(query, quote_via=quote)}"
+    return url.removesuffix("?")
 
 
 def _read(dsn: str) -> dict[str, str]:
@@ -177,9 +195,13 @@ def _read_url(rest: str) -> dict[str, str]:
             continue
         if "@" in (location["dbname"] or ""):
             break  # two readings, and the wrong one would send the password to the wrong host
-        query = dict(pair.split("=", 1) for pair in (location["query"] or "").split("&") if pair)
+        pairs = [pair.split("=", 1) for pair in (location["query"] or "").split("&") if pair]
+        query = dict(pairs)
         if any("@" in value and name not in _KNOWN for name, value in query.items()):
             continue
+        for name, value in pairs:
+            if name in _KNOWN and value != query[name]:
+                raise ConfigurationError(f"The database URL sets {name} twice.")
         if "options" in query:
             query["options"] = query["options"].replace("+", " ")  # as urlencode writes a space
         found = {"user": user, "password": password, "host": location["hosts"]}
