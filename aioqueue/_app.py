@@ -102,11 +102,12 @@ class App(Declarations, Monitoring):
         )
 
     def dsn(self, queue: QueueName | None = None) -> str:
-        """The address, password included, of the open app's database, or of one queue's.
+        """A plain URL, password included, for the open app's database, or for one queue's.
 
         Use it for connections of your own to an embedded or test database.
         """
-        return self._databases.session().store(self._registry.find(queue)[0] if queue else "").dsn
+        name = self._registry.find(queue)[0] if queue else ""
+        return self._databases.session().store(name).address.url
 
     async def cron(
         self,

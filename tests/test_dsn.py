@@ -3,7 +3,7 @@
 import os
 import subprocess
 import traceback
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import asyncpg
 import pytest
@@ -223,3 +223,17 @@ async def test_no_database_is_an_error_that_says_how_to_name_one():
     await refused(None, "AIOQUEUE_DSN or DATABASE_URL.*embedded:DIR", ConfigurationError)
     await refused("", "is empty", ConfigurationError)
     await refused(lambda: None, "not a str", ConfigurationError)
+
+
+@pytest.mark.parametrize("form", FORMS)
+async def test_the_apps_dsn_suits_plain_asyncpg(server, connect, form):
+    async with App(fill(form, server)) as app:
+        url = app.dsn()
+    assert url.startswith(fill("postgresql://{login}@{at}", server))
+    assert await (await connect(url)).fetchval("select current_user") == ROLE
+
+
+async def test_the_apps_dsn_keeps_security_options(tls_server):
+    query = "?sslmode=verify-full&sslrootcert={data}/server.crt"
+    async with App(fill(URL + query, tls_server)) as app:
+        assert unquote(app.dsn()).endswith(fill(query, tls_server))

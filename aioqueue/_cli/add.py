@@ -15,7 +15,7 @@ from aioqueue import App, PayloadError, RawJSON
 from aioqueue._cli import output
 from aioqueue._cli.command import command, json_option, warn_if_unknown
 from aioqueue._model.new_items import MOST_BYTES, MOST_ITEMS
-from aioqueue._model.payload_checks import MAX_BYTES
+from aioqueue._model.payload import MAX_BYTES
 
 _QUOTING = """; quote it for the shell, as in '{"id": 1}' or '"text"'"""
 

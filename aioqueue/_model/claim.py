@@ -93,6 +93,7 @@ class Outcomes(msgspec.Struct):
     done: list[Claim] = []
     results: dict[int, str] = {}
     others: dict[Claim, Outcome] = {}
+    resent: bool = False
 
     def __len__(self) -> int:
         return len(self.done) + len(self.others)

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 T = TypeVar("T")
 
 State = Literal["ready", "delayed", "running", "failed", "blocked", "done", "cancelled"]
+"""Where an item stands."""
 STATES: tuple[State, ...] = get_args(State)
 
 

@@ -96,6 +96,7 @@ class WorkerDefinition:
             )
 
     def checked_copy(self) -> "WorkerDefinition":
+        """A copy, with its options checked again."""
         duplicate = copy.copy(self)
         duplicate.__post_init__()
         return duplicate
