@@ -1,10 +1,8 @@
 """The Python in the how-to pages runs, and does what the pages say."""
 
-import re
-
 import pytest
 
-from tests.support.project import CHECKOUT
+from tests.support.docs import code
 
 RUN_MAIN = "import asyncio; asyncio.run(main())"
 MORE = {
@@ -25,8 +23,6 @@ assert asyncio.run(app.cron())["export"].done == 1
     ],
 )
 async def test_a_pages_code_runs(project, fresh_dsn, page, printed):
-    text = (CHECKOUT / "docs" / "how-to" / f"{page}.md").read_text("utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    source = "\n".join([*blocks, RUN_MAIN, MORE.get(page, "")])
+    source = "\n".join([code(f"docs/how-to/{page}.md"), RUN_MAIN, MORE.get(page, "")])
     process = await project.script(source, env={"AIOQUEUE_DSN": fresh_dsn}).finish()
     assert process.stdout.startswith(printed)

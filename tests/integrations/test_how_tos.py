@@ -1,18 +1,11 @@
 """The code on the how-to pages, run as it stands."""
 
-import re
-
 import httpx
 import pytest
 
 from tests.support import eventually
 from tests.support.addresses import HOST, free_port, is_listening
-from tests.support.project import CHECKOUT
-
-
-def code(page):
-    text = (CHECKOUT / f"docs/how-to/{page}.md").read_text("utf-8")
-    return "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+from tests.support.docs import code
 
 
 @pytest.fixture
@@ -29,23 +22,23 @@ async def request(method, port, path):
 
 
 async def test_transactions(project):
-    await project.script(code("transactions")).finish()
+    await project.script(code("docs/how-to/transactions.md")).finish()
 
 
 async def test_embedding(project):
-    project.write("web.py", code("embedding"))
+    project.write("web.py", code("docs/how-to/embedding.md"))
     server = project.python("-m", "uvicorn", "web:api", "--port", port := free_port())
     assert await request("POST", port, "/greet/Ada") == "1"
     await server.line("Hello, Ada")
 
 
 async def test_testing(project):
-    project.write("test_page.py", code("testing"))
+    project.write("test_page.py", code("docs/how-to/testing.md"))
     assert "3 passed" in (await project.python("-m", "pytest").finish(timeout=100)).stdout
 
 
 async def test_telemetry(project):
-    source = code("telemetry").replace("9400", str(port := free_port()))
+    source = code("docs/how-to/telemetry.md").replace("9400", str(port := free_port()))
     process = project.script(f"""{source}
 @app.worker("q")
 def handler(data):

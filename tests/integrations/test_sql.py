@@ -1,13 +1,12 @@
 """`create_item` in SQL."""
 
-import re
 import subprocess
 from datetime import UTC, datetime
 
 import asyncpg
 import pytest
 
-from tests.support.project import CHECKOUT
+from tests.support.docs import code
 
 
 @pytest.fixture
@@ -17,9 +16,7 @@ def create(app, conn, schema):
 
 def documented(heading, schema):
     """The first SQL example under a heading of the reference."""
-    page = (CHECKOUT / "docs/reference/sql.md").read_text("utf-8")
-    sql = re.search(rf"## {heading}\n.*?```sql\n(.*?)```", page, re.DOTALL)[1]
-    return sql.replace("aioqueue", schema)
+    return code("docs/reference/sql.md", "sql", heading).replace("aioqueue", schema)
 
 
 @pytest.mark.parametrize(
