@@ -117,6 +117,7 @@ async def test_another_role_with_the_documented_grants(
         await other.execute(
             f"{call}('q', {data}, key => 'k', unique_key => 'u', on_duplicate => 'debounce')"
         )
+    await other.execute(f"{call}('q', 5, unique_key => 'u', after => array[{parent}])")
     seen = []
     app.worker("q")(lambda data: seen.append(data))
     await app.run("q")
