@@ -289,3 +289,17 @@ async def test_an_id_that_was_never_issued_is_refused(app):
     with pytest.raises(ValueError, match="after"):
         await app.queue("jobs").create_item("child", after=[1_000_000])
     assert await app.queue("jobs").number_of_items() == 0
+
+
+async def test_a_twin_that_gains_a_parent_keeps_its_place_in_its_key(fleet):
+    queue, seen = fleet.record()
+    twin = await queue.create_item("twin", unique_key="u", key="k", delay=3600)
+    await queue.create_item("next", key="k")
+    await fleet.drain()
+    parent = await queue.create_item("parent", delay=3600)
+    await queue.create_item("twin", unique_key="u", key="k", after=[parent])
+    for id in (twin, parent):
+        assert seen == []
+        await queue.release_items([id])
+        await fleet.drain()
+    assert seen == ["parent", "twin", "next"]
