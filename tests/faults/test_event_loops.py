@@ -1,12 +1,14 @@
 """An app is tied to no task and no event loop."""
 
 import asyncio
+import sys
 
 import anyio
 import pytest
 
 from aioqueue import ConfigurationError
 from tests.faults.rig import Gate, backends, emptied, register
+from tests.faults.tour import tour
 from tests.support import eventually
 
 
@@ -67,3 +69,9 @@ async def test_use_from_the_wrong_loop_says_what_to_do(app):
     await asyncio.to_thread(asyncio.run, properly())
 
     assert [item.data for item in await queue.items()] == [2]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+async def test_everything_works_on_a_loop_with_eager_tasks(make_app):
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    await tour(make_app())

@@ -37,7 +37,7 @@ async def test_a_broken_backoff_function_gives_way_to_the_default(app, conn, sch
             raise result
         return result
 
-    register(app, "async", fail, retry_delay=retry_delay, cron_time=5, grace=0)
+    register(app, "async", fail, retry_delay=retry_delay)
     await app.queue("q").create_item(1)
     await conn.execute(f"update {schema}.items set attempt = 11, error = 'old'")
 

@@ -17,7 +17,8 @@ async def test_a_worker_that_wakes_after_its_lease_changes_nothing(app, project,
             print("started", data, file=sys.stderr)
             try:
                 while data == "go on" or not os.path.exists("finish"):
-                    set_progress("stale")
+                    if data != "succeed":  # an outcome with no progress takes another path
+                        set_progress("stale")
                     await asyncio.sleep(0.01)
             except asyncio.CancelledError:
                 print("cancelled", data, file=sys.stderr)
@@ -141,3 +142,19 @@ async def test_a_worker_that_starts_later_gets_its_share(app, make_app, kind, qu
 
 async def at_most_running(queue, count):
     return len(await queue.items("running", limit=count + 1)) <= count
+
+
+async def test_a_worker_whose_loop_hangs_lets_go_of_what_it_fetched_ahead(app, project):
+    project.write_app("""
+        @app.worker("q", concurrency=1, lease_time=1)
+        async def act(data):
+            if data == "hang":
+                print("hanging")
+                time.sleep(600)
+    """)
+    rival = Gate(open=True)
+    register(app, "async", rival)
+    await app.queue("q").create_items([*["quick"] * 2000, "hang", *range(50)])
+    await project.spawn("work").line("hanging")
+    async with app.working():
+        await eventually(lambda: set(rival.started) >= set(range(50)))

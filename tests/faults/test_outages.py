@@ -172,16 +172,17 @@ async def test_working_starts_while_postgres_is_away(app, make_app, relay):
 
 
 async def test_cron_reports_an_outage_that_outlasts_its_budget(app, make_app, relay):
-    worker = make_app(relay.dsn)
+    worker, started = make_app(relay.dsn), []
 
     async def act(data):
+        started.append(data)
         relay.cut()
 
-    register(worker, "async", act, cron_time=2, grace=0, lease_time=1, concurrency=1)
+    register(worker, "async", act, cron_time=3, grace=0, concurrency=1)
     await app.queue("q").create_items([1, 2])
     async with running(worker, "cron") as report:
-        await in_state(app.queue("q"), "running", 1)
-        await asyncio.sleep(3)  # past the budget
+        await eventually(lambda: started)
+        await asyncio.sleep(3.5)  # past the budget
         relay.restore()
 
     assert report["q"].ended == "error"

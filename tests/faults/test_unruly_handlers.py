@@ -89,7 +89,7 @@ async def test_only_the_item_that_misbehaves_fails(app, kind, mode):
 
 
 async def test_generator_exit_is_a_failure_like_any_other(app):
-    @app.worker("q", max_attempts=1, cron_time=2, grace=0)
+    @app.worker("q", max_attempts=1)
     async def act(data):
         raise GeneratorExit
 
@@ -127,7 +127,7 @@ async def test_a_control_exception_may_have_a_constructor_of_its_own(app, base):
         def __init__(self, status):
             self.status = status
 
-    @app.worker("q", cron_time=2, grace=0)
+    @app.worker("q")
     async def act(data):
         raise Busy(503)
 
@@ -200,7 +200,7 @@ async def test_swallowing_a_cancellation_does_not_count_as_done(make_app, kind, 
         with suppress(asyncio.CancelledError):
             await gate(data)
 
-    options = {"timeout": {"timeout": 0.05}, "deadline": {"cron_time": 1, "grace": 0}, "stop": {}}
+    options = {"timeout": {"timeout": 0.05}, "deadline": {"cron_time": 2, "grace": 0}, "stop": {}}
     register(app, kind, act, retry_delay=600, **options[reason])
     async with app:
         await app.queue("q").create_item(1)
