@@ -6,9 +6,12 @@ import inspect
 import re
 import typing
 from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
 
 import httpx
 
+import aioqueue
 from aioqueue import App, Queue, WorkerDefinition
 from tests.faults.tour import tour
 from tests.support import eventually
@@ -69,6 +72,28 @@ def public():
                     ours = inspect.isfunction(plain) and plain.__module__.startswith("aioqueue")
                     if ours and not member.startswith("_"):
                         yield value, member, item
+
+
+def documented_aliases():
+    """A type alias has no `__doc__` of its own: its docstring is the string that follows it."""
+    for file in Path(aioqueue.__file__).parent.rglob("*.py"):
+        body = ast.parse(file.read_text("utf-8")).body
+        for statement, following in pairwise(body):
+            if isinstance(statement, ast.Assign) and isinstance(following, ast.Expr):
+                yield ast.unparse(statement.targets[0])
+
+
+def test_every_public_name_has_a_docstring():
+    aliases = set(documented_aliases())
+
+    def has_one(name, value):
+        if inspect.isclass(value):  # a dataclass makes one up from its signature
+            return value.__doc__ and not value.__doc__.startswith(f"{name}(")
+        if inspect.isfunction(value) or isinstance(value, property):
+            return value.__doc__
+        return name in aliases
+
+    assert not [name for _, name, value in public() if not has_one(name, value)]
 
 
 def quoted():
