@@ -100,6 +100,7 @@ async def finish(
     """
     began = moved = time.time()
     ran = 0
+    which: dict[str, Any] = {"queues": queues} if queues else {}
     while True:
         before, ran = ran, sum([await worker.call("progress") for worker in crew])
         now = time.time()
@@ -109,7 +110,7 @@ async def finish(
             await asyncio.sleep(LAST_COMMIT_SECONDS)
             asked = time.time()
             unfinished = (
-                await observer.call("unfinished", **({"queues": queues} if queues else {})) - left
+                await observer.call("unfinished", **which) - left
             )
             if unfinished == 0:
                 return time.time() if queues else asked

@@ -18,7 +18,7 @@ SETTINGS = {
 @contextmanager
 def own_server(warm: bool) -> Iterator[str]:
     """Run a durable server, and yield its superuser's DSN."""
-    with Server(**SETTINGS) as server:
+    with Server(**SETTINGS) as server:  # type: ignore[no-untyped-call]
         if warm:
             # Making a WAL file costs more than reusing one, and the first system would pay.
             switch = "perform pg_logical_emit_message(false, 'warm', ''); perform pg_switch_wal()"

@@ -83,12 +83,12 @@ PEERS = {
     peer.name: peer
     for peer in (
         System(
-            "pgqueuer", ("pgqueuer[asyncpg]==1.6.0", "orjson==3.13.0", UVLOOP), 14_000, rival=True
+            "pgqueuer", ("pgqueuer[asyncpg]==1.6.0", "orjson==3.13.0", UVLOOP), 28_000, rival=True
         ),
-        System("awa", ("awa-pg==0.6.9", UVLOOP), 7_000),
-        System("oban", ("oban==0.7.0", PSYCOPG, UVLOOP), 4_000, min_python=(3, 12)),
-        System("procrastinate", ("procrastinate==3.10.0", PSYCOPG, UVLOOP), 800),
-        System("graphile", ("graphile-worker@0.17.3",), 40_000, rival=True, language="node"),
+        System("awa", ("awa-pg==0.6.9", UVLOOP), 8_000),
+        System("oban", ("oban==0.7.0", PSYCOPG, UVLOOP), 5_500, min_python=(3, 12)),
+        System("procrastinate", ("procrastinate==3.10.0", PSYCOPG, UVLOOP), 1_500),
+        System("graphile", ("graphile-worker@0.17.3",), 60_000, rival=True, language="node"),
     )
 }
 

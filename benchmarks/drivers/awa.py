@@ -9,6 +9,14 @@ import awa
 
 from benchmarks.drivers.base import QUEUE, Driver, Payload, serve
 
+# The view awa.jobs takes seconds over a few thousand jobs. Entries are append-only, and are
+# pruned together with their completions.
+UNFINISHED = """
+    select (select count(*) from awa.ready_entries)
+        - (select coalesce(sum(completed_count), 0) from awa.receipt_completion_batches)
+        - (select count(*) from awa.done_entries where state = 'completed') as count
+"""
+
 
 class Awa(Driver):
     SETTINGS: ClassVar[dict[str, Any]] = {
@@ -57,9 +65,7 @@ class Awa(Driver):
 
     async def unfinished(self) -> int:
         async with await self.client.transaction() as transaction:
-            row = await transaction.fetch_one(
-                "select count(*) from awa.jobs where state <> 'completed'"
-            )
+            row = await transaction.fetch_one(UNFINISHED)
         return int(row["count"])
 
 

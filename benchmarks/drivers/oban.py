@@ -16,7 +16,7 @@ class Oban(Driver):
         "concurrency": 1000,
         "debounce_interval": 0.001,
         "pool": 10,
-        "autocommit": False,
+        "autocommit": True,
         "chunk": 1000,
     }
 

@@ -16,7 +16,7 @@ class PgQueuer(Driver):
         "batches_in_limit": 2,
         "worker_pool": True,
         "pool": 10,
-        "chunk": 5000,
+        "chunk": 2000,
     }
 
     async def connect(self, dsn: str, install: bool) -> None:

@@ -11,8 +11,8 @@ from benchmarks.drivers.base import QUEUE, Driver, Payload, serve
 
 class Procrastinate(Driver):
     SETTINGS: ClassVar[dict[str, Any]] = {
-        "concurrency": 30,
-        "delete_jobs": "never",
+        "concurrency": 8,
+        "delete_jobs": "successful",
         "pool": 10,
         "autocommit": True,
         "chunk": 2000,

@@ -71,7 +71,7 @@ async def long_snapshot(lab: Lab) -> list[Figure]:
 async def soak(lab: Lab) -> list[Figure]:
     """5,000 items a second for 10 minutes."""
     rate, seconds = lab.items(STEADY_RATE), lab.seconds(600)
-    readings = []
+    readings: list[tuple[float, float, float]] = []
     async with stream(lab, AIOQUEUE, round(rate * seconds), timed=False) as items:
         offer = asyncio.create_task(items.offer(rate, TICK))
         while len(readings) < 3 or not offer.done():

@@ -90,7 +90,7 @@ async def idle_queues(lab: Lab) -> list[Figure]:
                 await worker.call("cpu"),
                 time.time(),
             )
-            await asyncio.sleep(lab.seconds(5))
+            await asyncio.sleep(lab.seconds(10))
             own, server = await worker.call("cpu") - own, await database.cost(backends) - server
             share = 100 / (time.time() - began)
             await worker.call("progress")  # fails if it has stopped
