@@ -109,9 +109,7 @@ async def finish(
         if ran >= count or now - moved > 1:
             await asyncio.sleep(LAST_COMMIT_SECONDS)
             asked = time.time()
-            unfinished = (
-                await observer.call("unfinished", **which) - left
-            )
+            unfinished = await observer.call("unfinished", **which) - left
             if unfinished == 0:
                 return time.time() if queues else asked
             if unfinished < 0 or now - moved > STALL_SECONDS:

@@ -53,9 +53,7 @@ async def processes(
     started: list[Process] = []
 
     async def connect(process: Process) -> None:
-        process.settings = await process.call(
-            "open", dsn=dsn, install=install, settings=system.settings
-        )
+        process.settings = await process.call("open", dsn=dsn, install=install)
 
     try:
         for _ in range(count):

@@ -41,10 +41,12 @@ class Stream:
 
 @asynccontextmanager
 async def stream(
-    lab: Lab, system: System, count: int, producers: int = 1, timed: bool = True
+    lab: Lab, system: System, count: int, producers: int = 1, timed: bool = True, idle: bool = False
 ) -> AsyncIterator[Stream]:
     """Start a worker on an empty queue."""
     async with lab.fresh(system, 1 + producers) as (database, [worker, *others]):
-        await worker.call("start", ledger={"count": count, "timed": timed}, concurrency=None)
+        await worker.call(
+            "start", ledger={"count": count, "timed": timed}, concurrency=None, idle=idle
+        )
         await asyncio.sleep(lab.seconds(START_UP_SECONDS))
         yield Stream(database, worker, others, count)

@@ -5,9 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from benchmarks.errors import BenchmarkError
 
@@ -30,8 +29,6 @@ class System:
     """Whether its no-op drain is as long as aioqueue's, however long that takes."""
     language: str = "python"
     min_python: tuple[int, int] = (3, 11)
-    settings: dict[str, Any] = field(default_factory=dict)
-    """Overrides of the driver's settings."""
 
     @property
     def home(self) -> Path:

@@ -20,29 +20,24 @@ UNFINISHED = """
 
 class Awa(Driver):
     SETTINGS: ClassVar[dict[str, Any]] = {
-        "concurrency": 1000,
-        "claimers": 1,
+        "concurrency": 1000,  # 4,000, or a second claimer, is no faster
         "claim_batch_size": 512,
-        "poll_interval_ms": 200,
+        # Fewer, larger completions and no deadline for each job both speed up a drain.
+        "environment": {"AWA_COMPLETION_SHARDS": "1", "AWA_COMPLETION_FLUSH_MS": "10"},
+        "queue": {"deadline_duration_ms": 0},
         "pool": 10,
-        "chunk": 5000,
-        "env": {},
-        "extra": {},
-        "copy_one": False,
+        "chunk": 5000,  # 20,000 is no faster
+        "when_idle": {"environment": {}, "queue": {}},  # its defaults start a lone job sooner
     }
 
     async def connect(self, dsn: str, install: bool) -> None:
-        os.environ.update(self.settings["env"])
         self.client = awa.AsyncClient(dsn, max_connections=self.settings["pool"])
         if install:
             await self.client.migrate()
             await self.client.install_queue_storage()
 
     async def enqueue(self, data: Payload) -> None:
-        if self.settings["copy_one"]:
-            await self.enqueue_many([data])
-        else:
-            await self.client.insert(data, queue=QUEUE)
+        await self.client.insert(data, queue=QUEUE)
 
     async def enqueue_many(self, data: list[Payload]) -> None:
         await self.client.enqueue_many_copy(data, queue=QUEUE)
@@ -56,11 +51,11 @@ class Awa(Driver):
         queue = {
             "name": QUEUE,
             "max_workers": concurrency or self.settings["concurrency"],
-            "claimers": self.settings["claimers"],
             "claim_batch_size": self.settings["claim_batch_size"],
-            **self.settings["extra"],
+            **self.settings["queue"],
         }
-        await self.client.start([queue], poll_interval_ms=self.settings["poll_interval_ms"])
+        os.environ.update(self.settings["environment"])
+        await self.client.start([queue])
         await asyncio.Event().wait()
 
     async def unfinished(self) -> int:

@@ -62,9 +62,9 @@ class Driver(ABC):
     async def unfinished(self) -> int:
         """Ask the database how many items are neither gone nor marked as finished."""
 
-    async def open(self, dsn: str, install: bool, settings: dict[str, Any]) -> dict[str, Any]:
+    async def open(self, dsn: str, install: bool) -> dict[str, Any]:
         """Connect, and return the settings in force."""
-        self.settings = self.SETTINGS | settings
+        self.settings = dict(self.SETTINGS)
         await self.connect(dsn, install)
         return self.settings
 
@@ -113,8 +113,10 @@ class Driver(ABC):
                 wake = max(began + sent / rate, now + (tick or 0.001))
                 await asyncio.sleep(wake - time.time())
 
-    async def start(self, ledger: dict[str, Any], **options: Any) -> None:
-        """Start working in the background."""
+    async def start(self, ledger: dict[str, Any], idle: bool = False, **options: Any) -> None:
+        """Start working in the background; with `idle`, at the best settings for lone items."""
+        if idle:
+            self.settings |= self.settings.get("when_idle", {})
         self.ledger = Ledger(**ledger)
         self.worker = asyncio.create_task(self.work(**options))
 

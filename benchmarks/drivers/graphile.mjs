@@ -6,12 +6,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 // NODE_PATH names the peer's own environment, and only require() reads it.
 const { Logger, makeWorkerUtils, run } = createRequire(import.meta.url)("graphile-worker");
 
-const SETTINGS = {
-  concurrency: 24,
-  localQueue: 2000,
-  completeJobBatchDelay: 0,
+const settings = {
+  concurrency: 24, // 200 is slower with a no-op handler
+  localQueue: 5000, // 500 is slower, and 2,000 a little slower
+  completeJobBatchDelay: 0, // 0 turns batching on; 25 ms is slower with a no-op handler
+  completeJobBatchDelayWhenSleeping: 25, // and a little faster with one that sleeps
   pool: 10,
-  chunk: 5000,
+  chunk: 5000, // 1,000 and 20,000 are no faster
 };
 const TIMER_SLACK = 0.002;
 const LATE_SECONDS = 0.1;
@@ -21,7 +22,7 @@ const payload = (n, at) => ({ n, at, email: "customer@shop.example.com" });
 const range = (from, to, make) => Array.from({ length: to - from }, (_, i) => make(from + i));
 const logger = new Logger(() => (level, message) => level === "error" && console.error(message));
 
-let settings, options, utils, ledger;
+let options, utils, ledger;
 const enqueue = (data) => utils.addJob("bench", data);
 const enqueueMany = (data) => utils.addJobs(data.map((payload) => ({ identifier: "bench", payload })));
 
@@ -45,8 +46,7 @@ async function sleepAndNote(data) {
 }
 
 const methods = {
-  async open({ dsn, install, settings: overrides }) {
-    settings = { ...SETTINGS, ...overrides };
+  async open({ dsn, install }) {
     options = { connectionString: dsn, maxPoolSize: settings.pool, logger };
     utils = await makeWorkerUtils(options);
     if (install) await utils.migrate();
@@ -94,11 +94,12 @@ const methods = {
     const counters = { first: 0, total: 0, late: 0, running: 0, mostRunning: 0 };
     const runs = new Uint8Array(count + 1);
     ledger = { ...counters, sleep, timed, runs, starts: times(), waits: times() };
+    const delay = sleep ? settings.completeJobBatchDelayWhenSleeping : settings.completeJobBatchDelay;
     const worker = {
       concurrentJobs: concurrency ?? settings.concurrency,
       localQueue: { size: settings.localQueue },
-      completeJobBatchDelay: settings.completeJobBatchDelay,
-      failJobBatchDelay: settings.completeJobBatchDelay,
+      completeJobBatchDelay: delay,
+      failJobBatchDelay: delay,
     };
     const taskList = { bench: sleep ? sleepAndNote : note };
     await run({ ...options, taskList, noHandleSignals: true, crontab: "", preset: { worker } });

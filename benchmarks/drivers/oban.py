@@ -13,10 +13,10 @@ from benchmarks.drivers.base import QUEUE, Driver, Payload, serve
 
 class Oban(Driver):
     SETTINGS: ClassVar[dict[str, Any]] = {
-        "concurrency": 1000,
-        "debounce_interval": 0.001,
+        "concurrency": 1000,  # 250 is as fast
+        "debounce_interval": 0.001,  # 0 starts a lone job no sooner
         "pool": 10,
-        "autocommit": True,
+        "autocommit": True,  # saves two round trips on a single enqueue
         "chunk": 1000,
     }
 
@@ -41,7 +41,10 @@ class Oban(Driver):
         await self.client.enqueue(self.handler.new(vars(data)))
 
     async def enqueue_many(self, data: list[Payload]) -> None:
-        await self.client.enqueue_many(self.handler.new(vars(each)) for each in data)
+        jobs = [self.handler.new(vars(each)) for each in data]
+        # Under autocommit alone it would commit each row, at half the rate.
+        async with self.pool.connection() as connection, connection.transaction():
+            await self.client.enqueue_many(jobs, conn=connection)
 
     async def work(self, concurrency: int | None) -> None:
         queue = {

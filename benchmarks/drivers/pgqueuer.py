@@ -5,18 +5,18 @@ from typing import Any, ClassVar
 
 import asyncpg
 import orjson
-from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Job, Queries, QueueManager
+from pgqueuer import AsyncpgPoolDriver, Job, Queries, QueueManager
 
 from benchmarks.drivers.base import QUEUE, Driver, Payload, serve
 
 
 class PgQueuer(Driver):
     SETTINGS: ClassVar[dict[str, Any]] = {
-        "batch_size": 1000,
-        "batches_in_limit": 2,
-        "worker_pool": True,
-        "pool": 10,
-        "chunk": 2000,
+        "batch_size": 1000,  # 200 is slower, and 4,000 no faster
+        "batches_in_limit": 4,  # refills sooner than 2, the least that it allows
+        "pool": 10,  # a connection of the worker's own is no faster
+        "chunk": 2000,  # 20,000 is slower
+        "when_idle": {"batch_size": 10},  # starts a lone job sooner
     }
 
     async def connect(self, dsn: str, install: bool) -> None:
@@ -24,7 +24,6 @@ class PgQueuer(Driver):
             """Skip the pool's reset query, which costs a round trip a call."""
 
         size = self.settings["pool"]
-        self.dsn = dsn
         self.pool = await asyncpg.create_pool(dsn, min_size=1, max_size=size, reset=keep_session)
         self.queries = Queries(AsyncpgPoolDriver(self.pool))
         if install:
@@ -38,10 +37,7 @@ class PgQueuer(Driver):
         await self.queries.enqueue([QUEUE] * count, list(map(orjson.dumps, data)), [0] * count)
 
     async def work(self, concurrency: int | None) -> None:
-        queries = self.queries
-        if not self.settings["worker_pool"]:
-            queries = Queries(AsyncpgDriver(await asyncpg.connect(self.dsn)))
-        manager = QueueManager(queries)
+        manager = QueueManager(self.queries)
 
         @manager.entrypoint(QUEUE)
         async def handle(job: Job) -> None:

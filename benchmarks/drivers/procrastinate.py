@@ -11,11 +11,11 @@ from benchmarks.drivers.base import QUEUE, Driver, Payload, serve
 
 class Procrastinate(Driver):
     SETTINGS: ClassVar[dict[str, Any]] = {
-        "concurrency": 8,
-        "delete_jobs": "successful",
+        "concurrency": 8,  # it fetches one job a query, so 30 is no faster
+        "delete_jobs": "successful",  # faster than keeping them
         "pool": 10,
-        "autocommit": True,
-        "chunk": 2000,
+        "autocommit": True,  # saves two round trips a query
+        "chunk": 2000,  # 10,000 is no faster
     }
 
     async def connect(self, dsn: str, install: bool) -> None:

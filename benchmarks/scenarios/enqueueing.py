@@ -53,7 +53,7 @@ async def latency(lab: Lab) -> list[Figure]:
     count = round(IDLE_RATE * lab.seconds(2))
 
     async def trial(system: System) -> Sample:
-        async with stream(lab, system, WARM_UP_ITEMS + count) as items:
+        async with stream(lab, system, WARM_UP_ITEMS + count, idle=True) as items:
             await items.offer(IDLE_RATE)
             waits = (await items.waits())[WARM_UP_ITEMS:]
         return {"items": count, "median": median(waits), "p99": percentile(waits, 0.99)}
