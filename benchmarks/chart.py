@@ -38,7 +38,8 @@ def draw(reports: list[dict[str, Any]]) -> str:
         row = enumerate(figures[start : start + COLUMNS])
         y = max(_panel(svg, MARGIN + column * PANEL, y + 2 * LINE, each) for column, each in row)
     width, height = 2 * MARGIN + COLUMNS * PANEL, y + MARGIN
-    svg.attrib |= {"viewBox": f"0 0 {width} {height}", "width": str(width), "font-size": "12"}
+    svg.attrib |= {"viewBox": f"0 0 {width} {height}", "width": str(width), "height": str(height)}
+    svg.set("font-size", "12")
     indent(svg)
     return tostring(svg, encoding="unicode") + "\n"
 
