@@ -100,6 +100,17 @@ async def test_a_running_item_that_a_flood_has_overtaken_is_found_by_its_renewal
         release.set()
 
 
+@pytest.mark.parametrize("action", ["release_items", "delete_items"])
+async def test_acting_by_state_reaches_a_running_item_however_far_it_is_overtaken(app, action):
+    queue = app.queue("q")
+    await queue.create_item(0)
+    item = await queue.claim_item(600)
+    await queue.create_items(range(25_000), run_at=datetime.now(UTC) - timedelta(days=1))
+    assert await getattr(queue, action)(state="running") == 1
+    assert not await queue.renew_item(item)
+    assert await queue.number_of_items() == 25_000 + (action == "release_items")
+
+
 async def test_previews(app):
     small, _, large = await app.queue("q").create_items([{"a": 1}, "é" * 500, "x" * 5_000_000])
     assert [item.data for item in await app.preview_items("q")] == [
