@@ -1,6 +1,7 @@
 """`health()`: what is a problem, and what is not."""
 
 import asyncio
+import json
 import time
 
 import pytest
@@ -26,6 +27,16 @@ def add_worker(app, name="mail", **options):
 
 def counts(queue):
     return queue.ready, queue.delayed, queue.running, queue.blocked, queue.failed
+
+
+async def record_cron(sql, minutes_ago, queue="mail"):
+    await sql(
+        "insert into aioqueue.runs (id, pid, started_at, seen_at, ended, kind, host, queues) "
+        "select nextval('aioqueue.item_ids'), 1, at, at, true, 'cron', 'web', $2 "
+        "from unnest($1::float8[]) m, lateral (select now() - m * interval '1 minute') t (at)",
+        minutes_ago,
+        json.dumps({queue: {"report": {}}}),
+    )
 
 
 @pytest.fixture
@@ -183,18 +194,69 @@ OFFICE = [day * 24 * HOUR + minute for day in (0, 1) for minute in range(0, 8 * 
     ],
 )
 async def test_cron_is_judged_by_its_own_rhythm(app, sql, minutes_ago, stopped):
-    await sql(
-        "insert into aioqueue.runs (id, pid, started_at, seen_at, ended, kind, host, queues) "
-        "select n, 1, at, at, true, 'cron', 'web', '{\"mail\": {\"report\": {}}}' "
-        "from unnest($1::float8[]) with ordinality _ (m, n), "
-        "lateral (select now() - m * interval '1 minute') t (at)",
-        minutes_ago,
-    )
+    await record_cron(sql, minutes_ago)
     assert ["cron last ran" in each for each in (await app.health()).problems] == [True] * stopped
     add_worker(app)
     async with app.working():
         await eventually(app.processes)
         assert (await app.health()).ok
+
+
+async def test_a_worker_that_nothing_runs_is_a_problem_after_five_minutes(app, sql):
+    queue = add_worker(app)
+    await queue.create_item("a")
+    await sql("update aioqueue.items set run_at = now() - interval '4 minutes'")
+    assert (await app.health()).ok
+    await sql("update aioqueue.items set run_at = now() - interval '6 minutes'")
+    assert (await app.health()).problems == [
+        "queue 'mail' has 1 ready item, waiting for up to 6 min, "
+        "and no `work` or `cron` runs its worker"
+    ]
+    await queue.pause()
+    assert (await app.health()).ok
+
+
+async def test_a_long_wait_is_fine_within_max_lag_or_while_items_are_claimed_by_hand(app, sql):
+    await add_worker(app, "patient", max_lag=7200).create_item("a")
+    await add_worker(app).create_items(["a", "b"])
+    await sql(AN_HOUR_EARLIER)
+    await app.queue("mail").claim_item()
+    assert (await app.health()).ok
+
+
+async def test_a_long_wait_is_fine_while_a_process_serves_the_queue(app, sql):
+    await add_worker(app).create_item("a")
+    await sql(AN_HOUR_EARLIER)
+    await record_cron(sql, [0])
+    await sql("update aioqueue.runs set kind = 'work', ended = false")
+    assert (await app.health()).ok
+    await sql("update aioqueue.runs set seen_at = now() - interval '1 minute'")
+    assert not (await app.health()).ok
+
+
+DAY = 24 * HOUR
+
+
+@pytest.mark.parametrize(
+    ("mail", "other", "forgotten"),
+    [
+        pytest.param([70, 130, 190], [], False, id="hourly"),
+        pytest.param([200, 260, 320], [], True, id="hourly-stopped"),
+        pytest.param([6 * DAY, 13 * DAY, 20 * DAY], [], False, id="weekly"),
+        pytest.param([10 * HOUR + minute for minute in OFFICE], [], False, id="night"),
+        pytest.param([23 * HOUR], [], False, id="first-of-a-daily"),
+        pytest.param([26 * HOUR], [], True, id="once-by-hand"),
+        pytest.param([], [1, 2, 3, 4], True, id="left-out"),
+        pytest.param([23 * HOUR], range(DAY), False, id="own-crontab-line"),
+    ],
+)
+async def test_a_long_wait_is_fine_while_cron_is_expected(app, sql, mail, other, forgotten):
+    await add_worker(app).create_item("a")
+    await sql(AN_HOUR_EARLIER)
+    await record_cron(sql, mail)
+    await record_cron(sql, other, "other")
+    problems = (await app.health()).queues["mail"].problems
+    assert ["runs its worker" in each for each in problems] == [True] * forgotten
 
 
 async def test_an_old_transaction(app, connect):

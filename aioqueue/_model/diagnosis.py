@@ -11,6 +11,10 @@ _RHYTHM_GAPS = 20
 _SAME_TICK = 3
 # A history shorter than this is someone trying things out.
 _RHYTHM_SECONDS = 100
+# Until cron has shown its rhythm, it may be a daily one.
+_FIRST_GAP = _DAY + 3600
+# How long due items may wait with nothing running their worker, unless it has a `max_lag`.
+_UNATTENDED_LAG = 300
 
 
 def span(seconds: float) -> str:
@@ -21,7 +25,14 @@ def span(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds >= 10 else f"{round(seconds, 1):g} s"
 
 
-def queue_problems(queue: QueueHealth) -> Iterator[str]:
+def is_left_waiting(queue: QueueHealth) -> bool:
+    """Whether due items have waited so long with no live process that only cron explains it."""
+    attended = queue.workers or queue.running or queue.paused
+    overdue = queue.max_lag is None and queue.lag > _UNATTENDED_LAG
+    return queue.ready > 0 and overdue and not attended
+
+
+def queue_problems(queue: QueueHealth, *, cron_comes: bool) -> Iterator[str]:
     def items(state: str) -> str:
         count, more = getattr(queue, state), "at least " * (state in queue.capped_states)
         return f"{more}{count:,} {state} item{'s' * (count != 1)}"
@@ -36,12 +47,21 @@ def queue_problems(queue: QueueHealth) -> Iterator[str]:
     # Running items show that something claims by hand.
     if queue.ready and not queue.has_worker and not queue.running:
         yield f"{name} has {items('ready')} and no worker"
+    elif is_left_waiting(queue) and not cron_comes:
+        yield (
+            f"{name} has {items('ready')}, waiting for up to {span(queue.lag)}, "
+            "and no `work` or `cron` runs its worker"
+        )
+
+
+def cron_is_expected(ages: Sequence[float], silence: float) -> bool:
+    """Whether another run is to be expected. The arguments are those of `cron_problem`."""
+    return cron_problem(ages, silence) is None if _gaps(ages) else silence <= _FIRST_GAP
 
 
 def cron_problem(ages: Sequence[float], silence: float) -> str | None:
     """Judge `silence` by how many seconds ago past runs started, newest first."""
-    gaps = [(start, start - end) for end, start in pairwise(ages) if start - end >= _SAME_TICK]
-    if len(gaps) < 2 or ages[-1] - ages[0] < _RHYTHM_SECONDS:
+    if not (gaps := _gaps(ages)):
         return None
     usual = max(length for _, length in gaps[:_RHYTHM_GAPS])
     allowed = 2 * usual + 60
@@ -53,3 +73,9 @@ def cron_problem(ages: Sequence[float], silence: float) -> str | None:
         if same_time and length > max(silence - allowed, allowed):
             return None
     return f"cron last ran {span(silence)} ago; it used to run at least every {span(usual)}"
+
+
+def _gaps(ages: Sequence[float]) -> list[tuple[float, float]]:
+    """How long ago each gap between runs began, and its length; none until they make a rhythm."""
+    gaps = [(start, start - end) for end, start in pairwise(ages) if start - end >= _SAME_TICK]
+    return gaps if len(gaps) >= 2 and ages[-1] - ages[0] >= _RHYTHM_SECONDS else []

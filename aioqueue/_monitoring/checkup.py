@@ -1,13 +1,13 @@
 """The health of one database."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from aioqueue._model.diagnosis import cron_problem, queue_problems, span
+from aioqueue._model import diagnosis
 from aioqueue._model.health import QueueHealth
 from aioqueue._monitoring.runs import Entry, entries
 from aioqueue._storage.store import Store
@@ -33,13 +33,37 @@ def registered(definition: WorkerDefinition) -> QueueHealth:
 async def check(store: Store, here: Mapping[str, WorkerDefinition], patience: float) -> Checkup:
     """`here` are this app's workers, whose options count before those that runs report."""
     ask = store.user.rows
-    counts = {row["name"]: dict(row) for row in await ask("overview", _COUNTED_ROWS)}
     live = [(row["kind"], entries(row)) for row in await ask("list_runs", None, None)]
-    served = {name: entry for _, queues in reversed(live) for name, entry in queues.items()}
-    if unknown := counts.keys() - here.keys() - served.keys():
-        for name, entry in await ask("served_by_cron", list(unknown)):
-            served[name] = msgspec.json.decode(entry, type=Entry)
-    workers = Counter(name for _, queues in live for name in queues)
+    queues = await _queues(store, here, [served for _, served in live])
+
+    problems = []
+    awaiting_cron: Collection[str] = ()
+    if last_cron := await ask("list_runs", "cron", 1):
+        [(ages, silence)] = await ask("cron_rhythm")
+        # A site that has moved from cron to `work` does not miss it.
+        worked = {name for kind, served in live if kind == "work" for name in served}
+        missed = not worked or entries(last_cron[0]).keys() - worked
+        if missed and (problem := diagnosis.cron_problem(ages, silence)):
+            problems.append(problem)
+        if diagnosis.cron_is_expected(ages, silence):
+            waiting = [name for name, queue in queues.items() if diagnosis.is_left_waiting(queue)]
+            awaiting_cron = await _served_by_cron(store, waiting)
+    for name, queue in queues.items():
+        queue.problems = list(diagnosis.queue_problems(queue, cron_comes=name in awaiting_cron))
+    for holder, seconds in await ask("vacuum_holder", patience):
+        held = diagnosis.span(seconds)
+        problems.append(f"{holder} at {store.address} has held back vacuum for {held} or more")
+    return Checkup(queues, problems, last_cron)
+
+
+async def _queues(
+    store: Store, here: Mapping[str, WorkerDefinition], live: list[dict[str, Entry]]
+) -> dict[str, QueueHealth]:
+    """`live` holds what each live run serves, newest first."""
+    counts = {row["name"]: dict(row) for row in await store.user.rows("overview", _COUNTED_ROWS)}
+    served = {name: entry for run in reversed(live) for name, entry in run.items()}
+    served |= await _served_by_cron(store, counts.keys() - here.keys() - served.keys())
+    workers = Counter(name for run in live for name in run)
 
     queues = {}
     for name in {*counts, *here, *served}:
@@ -53,19 +77,10 @@ async def check(store: Store, here: Mapping[str, WorkerDefinition], patience: fl
             for field, value in row.items():
                 setattr(queue, field, value)
         queue.workers = workers[name]
-        queue.problems = list(queue_problems(queue))
         queues[name] = queue
+    return queues
 
-    problems = []
-    if last_cron := await ask("list_runs", "cron", 1):
-        # A site that has moved from cron to `work` does not miss it.
-        worked = {name for kind, queues in live if kind == "work" for name in queues}
-        if not worked or entries(last_cron[0]).keys() - worked:
-            [(ages, silence)] = await ask("cron_rhythm")
-            if problem := cron_problem(ages, silence):
-                problems.append(problem)
-    for holder, seconds in await ask("vacuum_holder", patience):
-        problems.append(
-            f"{holder} at {store.address} has held back vacuum for {span(seconds)} or more"
-        )
-    return Checkup(queues, problems, last_cron)
+
+async def _served_by_cron(store: Store, names: Collection[str]) -> dict[str, Entry]:
+    rows = await store.user.rows("served_by_cron", list(names)) if names else []
+    return {name: msgspec.json.decode(entry, type=Entry) for name, entry in rows}

@@ -168,7 +168,7 @@ create function aioqueue.served_by_cron(names text[]) returns table (name text, 
 language plpgsql stable /* pinned */ as $$
 declare
     body text;
-    allowance integer := 2000000;
+    allowance integer := 8000000;
 begin
     for body in
         select queues::text from aioqueue.runs
