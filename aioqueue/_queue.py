@@ -179,9 +179,11 @@ class Queue(Generic[T]):
         )
 
     async def delete_items(
-        self, ids: Iterable[int] | None = None, state: State | None = None
+        self, ids: Iterable[int] | None = None, state: State | None = None, *, everything: bool = False
     ) -> int:
         """Remove items, whoever holds them, and cancel what waits for them. Returns how many."""
+        if ids is None and state is None and not everything:
+            raise ValueError("give ids, a state, or everything=True")
         return int(
             await self._store.bulk.value("delete_items", self.name, _ids(ids), _state(state))
         )

@@ -71,7 +71,7 @@ async def release(queue: Queue[Any], ids: Sequence[int] | None, state: State | N
 @_changes_items("deleted", STATES, "")
 async def delete(queue: Queue[Any], ids: Sequence[int] | None, state: State | None) -> int:
     """Remove items, and cancel what waits for them."""
-    return await queue.delete_items(ids, state)
+    return await queue.delete_items(ids, state, everything=True)
 
 
 @_changes_items(

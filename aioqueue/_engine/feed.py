@@ -1,10 +1,13 @@
-"""Keeps one queue's slots supplied, and writes their outcomes, with one round trip at a time."""
+"""Keeps one queue's slots supplied, and writes their outcomes."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable
 from math import inf
 from time import monotonic
+
+import anyio
+from anyio.abc import TaskGroup
 
 from aioqueue._engine.outage import Outage
 from aioqueue._engine.position import Position
@@ -13,10 +16,12 @@ from aioqueue._engine.slots import Slots
 from aioqueue._model.claim import Outcomes
 from aioqueue._model.errors import AioqueueError
 from aioqueue._storage.caller import Caller
-from aioqueue._storage.exchange import Reply, Status, Terms, exchange, new_token
+from aioqueue._storage.exchange import Cursors, Reply, Status, Terms, exchange, new_token
 
 _TICK = 0.025
 """The longest that an outcome waits for company."""
+_ASIDE = 500
+"""So many finished items are worth a round trip of their own."""
 _LONGEST_HOLD = 1.0
 """An item that has not started by then goes back, for other processes to take."""
 
@@ -48,8 +53,8 @@ class Feed:
         """A scan from the head found nothing, and nothing has happened here since."""
         self.looked_at = 0.0
         self.throttled_until = 0.0
-        self.unsettled = False
-        """A claim or a write is in flight, or in doubt."""
+        self._in_flight = False
+        self._writing_aside = False
         self._slots = slots
         self._outbox = slots.outbox
         self._database = database
@@ -68,7 +73,16 @@ class Feed:
         self._promising, self.empty = True, False
         self._wake.set()
 
+    @property
+    def unsettled(self) -> bool:
+        """Whether a claim or a write is in flight, or in doubt."""
+        return self._in_flight or self._writing_aside
+
     async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            await self._loop(tasks)
+
+    async def _loop(self, tasks: TaskGroup) -> None:
         slots = self._slots
         while True:
             now = monotonic()
@@ -87,6 +101,9 @@ class Feed:
             hungry = len(slots.waiting) <= slots.low_water
             claim = promising and hungry and want is not None
             write = self._outbox.pending and now >= (self._write_from if hungry else self._write_by)
+            if claim and not self._writing_aside and len(self._outbox.pending.done) >= _ASIDE:
+                self._writing_aside = True
+                tasks.start_soon(self._write_aside, self._take(done_only=True))
             if claim or write:
                 await self._exchange(want)
             else:
@@ -128,17 +145,33 @@ class Feed:
         finally:
             timer.cancel()
 
-    async def _exchange(self, want: int | None) -> None:
-        outcomes = self._outbox.take()
-        self._prefetch.finished(len(outcomes), self._slots.busy_seconds)
+    def _take(self, *, done_only: bool = False) -> Outcomes:
+        self._prefetch.finished(len(self._outbox.pending), self._slots.busy_seconds)
         self._slots.busy_seconds = 0
+        return self._outbox.take(done_only=done_only)
+
+    async def _write_aside(self, outcomes: Outcomes) -> None:
+        """At full speed one server process is the limit, so a second one deletes meanwhile."""
+        tally = None
+        try:
+            reply = await exchange(self._database, self.terms, Cursors.head(), None, 0, outcomes)
+            tally = self._outbox.confirm(outcomes, reply)
+        except AioqueueError:
+            self._outbox.put_back(outcomes)
+        finally:
+            self._writing_aside = False
+        self.poke()
+        self._exchanged(tally)
+
+    async def _exchange(self, want: int | None) -> None:
+        outcomes = self._take()
 
         # Only a scan from the head can say "empty".
         last = self.terms.since is not None and len(self._outbox.held) == len(outcomes)
         if from_head := last and self.status != "more":
             self.position.reset()
         self._promising &= want is None
-        self.unsettled, self.empty = bool(want or outcomes), False
+        self._in_flight, self.empty = bool(want or outcomes), False
         topping_up = self._topping_up()
         terms = self.terms._replace(global_concurrency=2**30) if topping_up else self.terms
         token, sent = new_token(), monotonic()
@@ -163,7 +196,7 @@ class Feed:
             if last and not (self._outbox.held or self._promising or self._requeued_until):
                 self.empty = from_head and reply.status == "drained"
                 self._promising = not from_head
-        self.unsettled = False
+        self._in_flight = False
         self._exchanged(tally)
 
     async def _recover(self, error: AioqueueError, token: int) -> None:
@@ -178,7 +211,7 @@ class Feed:
             except AioqueueError as again:
                 error = again
         self.position.reset()
-        self._promising, self.unsettled = True, False
+        self._promising, self._in_flight = True, False
         if not self._outbox.pending and self._want() is None:
             self._outage.worked(self)  # no exchange will follow to say so
         self._exchanged(None)

@@ -3,13 +3,14 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from contextvars import copy_context
 from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NamedTuple
 
 from aioqueue._concurrency.unswallowed import Unswallowed
+from aioqueue._concurrency.threads import Threads
 from aioqueue._engine.attempt import current
 from aioqueue._model.errors import ConfigurationError
 from aioqueue._workers import signatures
@@ -95,19 +96,20 @@ class Handler:
                 arguments = await self._container.arguments(self._constructor, given)
                 self._instance = function(**arguments)
             function = getattr(self._instance, registration.method)
-        threads = ThreadPoolExecutor(self.definition.concurrency, "aioqueue-handler")
+        threads = Threads("aioqueue-handler")
         try:
             await _hook(self._instance, "setup", threads)
             if registration.is_async and not (self._on_loop or self._arguments):
                 yield function
             else:
-                yield partial(self._call, function, values, threads)
+                call = self._call_in_layers if self._on_loop else self._call
+                yield partial(call, function, values, threads)
             await _hook(self._instance, "teardown", threads)
         finally:
-            threads.shutdown(wait=False)
+            threads.close()
 
-    async def _call(
-        self, function: Any, shared: dict[Any, Any], threads: ThreadPoolExecutor, data: Any
+    async def _call_in_layers(
+        self, function: Any, shared: dict[Any, Any], threads: Threads, data: Any
     ) -> Any:
         values = shared.copy()
         with Unswallowed() as guard:
@@ -119,49 +121,44 @@ class Handler:
                     else:
                         layer.keep(stack.enter_context(manager), values)
                 stack.push(guard.notice)
-                if self._registration.is_async:
-                    result = self._invoke(function, values, data)
-                else:
-                    result = await self._run_in_thread(threads, function, values, data)
-                if inspect.isawaitable(result):
-                    result = await result
-                if inspect.isgenerator(result) or inspect.isasyncgen(result):
-                    raise TypeError("the handler returned a generator, which would never run")
-                if current.get().interruption is not None:
-                    raise asyncio.CancelledError
+                return await self._call(function, values, threads, data)
+
+    async def _call(self, function: Any, values: dict[Any, Any], threads: Threads, data: Any) -> Any:
+        if self._registration.is_async:
+            result = self._invoke(function, values, data)
+        else:
+            result = await self._run_in_thread(threads, function, values.copy(), data)
+        if result is not None and inspect.isawaitable(result):
+            result = await result
+        if isinstance(result, GeneratorType | AsyncGeneratorType):
+            raise TypeError("the handler returned a generator, which would never run")
+        if current.get().interruption is not None:
+            raise asyncio.CancelledError
         return result
 
-    async def _run_in_thread(self, threads: ThreadPoolExecutor, *args: Any) -> Any:
+    async def _run_in_thread(self, threads: Threads, *args: Any) -> Any:
         attempt = current.get()
         attempt.in_thread = True
+        result: Any = None
         try:
-            result, error = await asyncio.get_running_loop().run_in_executor(
-                threads, copy_context().run, self._in_its_thread, *args
-            )
+            result = await threads.run(self._in_its_thread, *args)
         finally:
             attempt.in_thread = False
-        if not inspect.iscoroutine(result):
-            attempt.interruption = None  # a thread cannot be stopped, so its real outcome counts
-        elif attempt.interruption is not None:
+            if not isinstance(result, CoroutineType):
+                attempt.interruption = None  # a thread cannot be stopped, so its real outcome counts
+        if attempt.interruption is not None:
             result.close()
             raise asyncio.CancelledError
-        if error:
-            raise error.pop()
         return result
 
-    def _in_its_thread(
-        self, function: Any, values: dict[Any, Any], data: Any
-    ) -> tuple[Any, list[BaseException]]:
-        """Returns its error, since a future cannot carry every kind of exception."""
-        try:
-            with Unswallowed() as guard, ExitStack() as stack:
-                for layer in self._in_thread:
-                    layer.keep(stack.enter_context(layer.open(values)), values)
-                stack.push(guard.notice)
-                result = self._invoke(function, values, data)
-        except BaseException as error:
-            return None, [error]
-        return result, []
+    def _in_its_thread(self, function: Any, values: dict[Any, Any], data: Any) -> Any:
+        if not self._in_thread:
+            return self._invoke(function, values, data)
+        with Unswallowed() as guard, ExitStack() as stack:
+            for layer in self._in_thread:
+                layer.keep(stack.enter_context(layer.open(values)), values)
+            stack.push(guard.notice)
+            return self._invoke(function, values, data)
 
     def _invoke(self, function: Any, values: dict[Any, Any], data: Any) -> Any:
         return function(data, **{name: values[kind] for name, kind in self._arguments.items()})
@@ -182,13 +179,13 @@ class Handler:
                 services[factory] = _Layer(factory, own)
 
 
-async def _hook(instance: object, name: str, threads: ThreadPoolExecutor) -> None:
+async def _hook(instance: object, name: str, threads: Threads) -> None:
     method = getattr(instance, name, None)
     if method is None or getattr(method, "__func__", None) is getattr(Worker, name):
         return
     if signatures.is_async(method):
         result = method()
     else:
-        result = await asyncio.get_running_loop().run_in_executor(threads, method)
+        result = await threads.run(method)
     if inspect.isawaitable(result):
         await result

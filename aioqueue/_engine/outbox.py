@@ -13,26 +13,26 @@ class Outbox:
         self.held: set[Claim] = set()
         """Every claim whose outcome is not stored yet, from the moment it arrives."""
         self.pending = Outcomes()
-        self._resent = False
 
     def add(self, claim: Claim, outcome: Outcome) -> None:
         self.pending.others[claim] = outcome
 
-    def take(self) -> Outcomes:
+    def take(self, *, done_only: bool) -> Outcomes:
         taken, self.pending = self.pending, Outcomes()
+        if done_only:
+            taken.others, self.pending.others = {}, taken.others
         return taken
 
     def put_back(self, unconfirmed: Outcomes) -> None:
         self.pending.done += unconfirmed.done
         self.pending.results |= unconfirmed.results
         self.pending.others |= unconfirmed.others
-        self._resent = bool(unconfirmed)
+        self.pending.resent |= bool(unconfirmed)
 
     def confirm(self, sent: Outcomes, reply: Reply) -> Counter[str]:
         """Let go of what was written, and count it."""
         # After a lost reply, an item that is missing was most likely settled by the first try.
-        missed = set() if self._resent else reply.missed
-        self._resent = False
+        missed = set() if sent.resent else reply.missed
         self.held.difference_update(sent.done)
         lost = sum(claim.id in missed for claim in sent.done) if missed else 0
         tally = Counter(done=len(sent.done) - lost)

@@ -3,6 +3,7 @@
 import secrets
 from itertools import repeat
 from math import inf
+from operator import attrgetter
 from time import monotonic
 from typing import Literal, NamedTuple
 
@@ -70,8 +71,7 @@ async def exchange(
         *cursors,
         want,
         token,
-        [claim.id for claim in done] if done else None,
-        [claim.token for claim in done] if done else None,
+        *(_runs(done) if done else [None] * 3),
         msgspec.json.encode(results).decode() if results else None,
         msgspec.json.encode(others).decode() if others else None,
     )
@@ -82,6 +82,19 @@ async def exchange(
         claims = list(map(Claim, ids, data, created, details, repeat(token)))
     cursors = Cursors(cursor_at, cursor_id) if cursor_at else Cursors.head()
     return Reply(status, wait or 0, claims, size or 0, cursors, set(missed or ()), set(busy or ()))
+
+
+def _runs(claims: list[Claim]) -> tuple[list[int], list[int], list[int]]:
+    """The first id, the last id and the token of each run of consecutive ids."""
+    firsts, lasts, tokens = [], [], []
+    last = token = -1
+    for claim in sorted(claims, key=attrgetter("id")):
+        if claim.id != last + 1 or claim.token != token:
+            firsts.append(claim.id)
+            lasts.append(last)
+            tokens.append(token := claim.token)
+        last = claim.id
+    return firsts, [*lasts[1:], last], tokens
 
 
 async def renew(database: Caller, queue: str, claims: list[Claim], lease_time: float) -> bool:

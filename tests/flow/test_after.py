@@ -291,6 +291,18 @@ async def test_an_id_that_was_never_issued_is_refused(app):
     assert await app.queue("jobs").number_of_items() == 0
 
 
+async def test_twins_that_take_each_other_as_parents_at_once_make_no_cycle(fleet, conn):
+    queue, seen = fleet.record()
+    a, b = await queue.create_items(["a", "b"], unique_key=str)
+    async with conn.transaction():
+        await queue.create_item("a", unique_key="a", after=[b], connection=conn)
+        other = asyncio.create_task(queue.create_item("b", unique_key="b", after=[a]))
+        await asyncio.wait([other], timeout=1)  # it may wait for this transaction
+    await other
+    await fleet.drain()
+    assert (set(seen), await queue.items()) == ({"a", "b"}, [])
+
+
 async def test_a_twin_that_gains_a_parent_keeps_its_place_in_its_key(fleet):
     queue, seen = fleet.record()
     twin = await queue.create_item("twin", unique_key="u", key="k", delay=3600)
@@ -303,3 +315,13 @@ async def test_a_twin_that_gains_a_parent_keeps_its_place_in_its_key(fleet):
         await queue.release_items([id])
         await fleet.drain()
     assert seen == ["parent", "twin", "next"]
+
+
+async def test_an_uncommitted_parent_is_not_taken_for_a_finished_one(app, conn):
+    queue = app.queue("q")
+    async with conn.transaction():
+        parent = await queue.create_item("parent", connection=conn)
+        with pytest.raises(ValueError, match="not committed yet"):
+            await queue.create_item("child", after=parent)
+
+    assert [item.data for item in await queue.items()] == ["parent"]

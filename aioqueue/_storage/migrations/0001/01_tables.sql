@@ -84,15 +84,16 @@ create table aioqueue.edges (
 create index edges_by_parent on aioqueue.edges (parent);
 create index edges_by_child on aioqueue.edges (child);
 
--- A request to look at a blocked key or child from `at` on. It commits with the change that
+-- A request to look at blocked keys or a child from `at` on. It commits with the change that
 -- caused it, so whoever consumes it sees that change.
 create table aioqueue.wakes (
     at timestamptz not null,
     recheck boolean not null default false,
     queue text collate "C" not null,
-    key text collate "C",
+    keys text[] collate "C",
     child bigint
 ) with (autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = on);
+alter table aioqueue.wakes alter keys set storage external;
 create index wakes_due on aioqueue.wakes (queue, at);
 
 -- Only queues that were created, paused or rate-limited have a row.

@@ -23,6 +23,29 @@ begin
 end
 $$;
 
+-- A parent that cannot be seen counts as done, but it may only be uncommitted. Inserting its id
+-- tells the two apart, since that waits for the other transaction. The insert is then undone.
+create function aioqueue.await_parents(parents bigint[]) returns void
+language plpgsql set lock_timeout = '2s' as $$
+declare
+    unseen bigint[] := array(
+        select unnest(parents) except select id from aioqueue.items where id = any(parents)
+    );
+begin
+    if unseen <> '{}' then
+        begin
+            insert into aioqueue.items (id, queue, data) select unnest(unseen), '', '0' order by 1
+            on conflict do nothing;
+            raise no_data_found;
+        exception
+            when no_data_found or serialization_failure then null;
+            when lock_not_available then raise invalid_parameter_value using message =
+                'after= names an item that is not committed yet: use the same connection';
+        end;
+    end if;
+end
+$$;
+
 -- Makes each child wait for each parent.
 create function aioqueue.link(queue_ text, children bigint[], parents bigint[]) returns void
 language plpgsql /* pinned */ as $$
@@ -40,9 +63,11 @@ begin
         raise invalid_parameter_value
             using message = format('after= names item %s, which never existed', unknown);
     end if;
+    perform aioqueue.await_parents(parents);
     insert into aioqueue.edges (parent, child, queue)
     select p, c, queue_ from (select distinct unnest(children)) _ (c), lateral (
-        select unnest(parents) except select parent from aioqueue.edges where child = c
+        select unnest(parents)
+        except select unnest(array(select parent from aioqueue.edges where child = c))
     ) new (p);
     insert into aioqueue.wakes (at, queue, child, recheck)
     select clock_timestamp(), queue_, unnest(children), true;
@@ -50,14 +75,15 @@ end
 $$;
 
 -- A twin takes on its duplicate's parents. One of those may itself be waiting for the twin, so
--- where a new parent is blocked the twin gives up its key, and the duplicate is added.
+-- where a new parent is or may become blocked, the twin gives up its key and the duplicate is added.
 create function aioqueue.part_twins(queue_ text, unique_keys text[], parents bigint[]) returns void
 language plpgsql /* pinned */ as $$
 begin
     update aioqueue.items twin set unique_key = null
     where queue = queue_ and unique_key = any(unique_keys) and exists (
-        select id from aioqueue.items where id = any(parents) and (blocked or id = twin.id)
-        except select parent from aioqueue.edges where child = twin.id
+        select id from aioqueue.items where id = any(parents)
+            and (blocked or unique_key is not null or id = twin.id)
+        except select unnest(array(select parent from aioqueue.edges where child = twin.id))
     );
 end
 $$;
@@ -127,8 +153,11 @@ begin
         )
         select array_agg(id) into ids from new;
         if keys is not null then
-            insert into aioqueue.wakes (at, queue, key)
-            select distinct due, queue_, k from unnest(keys) k where k is not null;
+            insert into aioqueue.wakes (at, queue, keys)
+            select due, queue_, array_agg(k) from (
+                select k, row_number() over (order by min(n)) / 1000
+                from unnest(keys) with ordinality _ (k, n) where k is not null group by k
+            ) _ (k, part) group by part order by part;
         end if;
     else
         if waits then
@@ -159,8 +188,8 @@ begin
                 blocked = twin.blocked or waits
             returning id, unique_key, key, run_at
         ), woken as (
-            insert into aioqueue.wakes (at, queue, key)
-            select distinct run_at, queue_, key from new where key is not null
+            insert into aioqueue.wakes (at, queue, keys)
+            select distinct run_at, queue_, array[key] from new where key is not null
         )
         select array_agg(coalesce((twins ->> u)::bigint, id) order by id) into ids
         from given, (

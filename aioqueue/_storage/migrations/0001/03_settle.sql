@@ -1,8 +1,10 @@
 -- The only way out of `items`. Moves items to `finished` for `keep` seconds (null is for
 -- ever), frees their keys and children, and returns the ids that it found.
--- `claims` fences each id; `results` maps ids to JSON texts.
+-- Items are given as runs of ids, `firsts` to `lasts`: one index descent serves a whole run.
+-- `claims` fences each run, and `results` maps ids to JSON texts.
 create function aioqueue.leave(
-    queue_ text, ids bigint[], claims bigint[], state_ text, keep float8, results jsonb default null
+    queue_ text, firsts bigint[], state_ text, keep float8, results jsonb default null,
+    lasts bigint[] default null, claims bigint[] default null
 ) returns bigint[]
 language plpgsql as $$
 declare
@@ -12,11 +14,12 @@ declare
     high bigint;
     now_ timestamptz := clock_timestamp();
 begin
-    -- `is true` keeps the fence a filter. As a join it would lock rows in any order.
     with removed as (
-        delete from aioqueue.items i
-        where i.id = any(ids)
-            and (claims is null or (i.id, i.claim) in (select unnest(ids), unnest(claims))) is true
+        -- In order of id, so that two of these cannot deadlock.
+        delete from aioqueue.items i using (
+            select unnest(firsts), unnest(coalesce(lasts, firsts)), unnest(claims) order by 1
+        ) run (first, last, claim)
+        where i.id between run.first and run.last and i.claim = coalesce(run.claim, i.claim)
         returning id, created_at, attempt, priority, data, key, error, progress, metadata, blocked
     ), kept as (
         insert into aioqueue.finished (
@@ -28,8 +31,8 @@ begin
             case when state_ <> 'done' then error end, progress, metadata
         from removed where keep is distinct from 0
     ), freed as (
-        insert into aioqueue.wakes (at, queue, key)
-        select now_, queue_, key from removed where key is not null
+        insert into aioqueue.wakes (at, queue, keys)
+        select now_, queue_, array_agg(key) from removed where key is not null having count(*) > 0
     )
     select array_agg(id), array_agg(id) filter (where blocked), min(id), max(id)
     into gone, waiting, low, high
@@ -63,7 +66,7 @@ $$;
 -- Cancelled items stay visible for a day.
 create function aioqueue.drop_cancelled(queue_ text, ids bigint[]) returns bigint[]
 language sql as $$
-    select aioqueue.leave(queue_, ids, null, 'cancelled', 86400)
+    select aioqueue.leave(queue_, ids, 'cancelled', 86400)
 $$;
 
 -- What became of one claimed item. Null counters and texts stay as they are. All values are
@@ -99,15 +102,15 @@ begin
 
     if o.state = 'done' then
         perform aioqueue.leave(
-            i.queue, array[o.id], null, 'done', keep, jsonb_build_object(o.id, o.result));
+            i.queue, array[o.id], 'done', keep, jsonb_build_object(o.id, o.result));
     elsif i.cancelled then
         perform aioqueue.drop_cancelled(i.queue, array[o.id]);
     elsif o.state = 'failed' then
-        perform aioqueue.leave(i.queue, array[o.id], null, 'failed', null);
+        perform aioqueue.leave(i.queue, array[o.id], 'failed', null);
     else
         if i.blocked and i.key is not null then
-            insert into aioqueue.wakes (at, queue, key)
-            values (clock_timestamp(), i.queue, i.key), (i.run_at, i.queue, i.key);
+            insert into aioqueue.wakes (at, queue, keys)
+            values (clock_timestamp(), i.queue, array[i.key]), (i.run_at, i.queue, array[i.key]);
         end if;
         return i.run_at;
     end if;
@@ -118,18 +121,22 @@ $$;
 -- Writes a worker's outcomes: plain successes in bulk, the others one by one.
 -- `missed` are no longer the worker's. `busy` are locked, and must be sent again.
 create function aioqueue.settle(
-    queue_ text, ids bigint[], claims bigint[], results jsonb, others json, keep float8,
-    key_limit integer, out missed bigint[], out busy bigint[], out earliest timestamptz
+    queue_ text, firsts bigint[], lasts bigint[], claims bigint[], results jsonb, others json,
+    keep float8, key_limit integer,
+    out missed bigint[], out busy bigint[], out earliest timestamptz
 )
 language plpgsql /* pinned */ as $$
 declare
     gone bigint[];
     o aioqueue.outcome;
 begin
-    if ids is not null then
-        gone := aioqueue.leave(queue_, ids, claims, 'done', keep, results);
-        if cardinality(gone) < cardinality(ids) then
-            missed := array(select unnest(ids) except select unnest(gone));
+    if firsts is not null then
+        gone := aioqueue.leave(queue_, firsts, 'done', keep, results, lasts, claims);
+        if cardinality(gone) < (select sum(l - f + 1) from unnest(firsts, lasts) _ (f, l)) then
+            missed := array(
+                select generate_series(f, l) from unnest(firsts, lasts) _ (f, l)
+                except select unnest(gone)
+            );
         end if;
     end if;
     if others is null then
@@ -170,7 +177,7 @@ begin
     ) _) then
         return false;
     end if;
-    perform aioqueue.leave(queue, ids, null, 'done', keep);
+    perform aioqueue.leave(queue, ids, 'done', keep);
     return true;
 end
 $$;

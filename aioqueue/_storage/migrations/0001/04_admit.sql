@@ -46,22 +46,29 @@ create function aioqueue.admit(
 language plpgsql as $$
 declare
     now_ timestamptz := clock_timestamp();
-    keys text[];
+    woken text[];
     children bigint[];
     doubted bigint[];
     ids bigint[];
 begin
-    with taken as (
-        delete from aioqueue.wakes where ctid = any(array(
-            select ctid from aioqueue.wakes where queue = queue_ and at <= now_
-            order by at limit 5000
-        ))
-        returning key, child, recheck
+    -- A bounded share each time, but large enough for a key's repeated wakes to fold into one.
+    with asked as (
+        select ctid as place, sum(coalesce(cardinality(w.keys), 1)) over (
+            rows between unbounded preceding and 1 preceding
+        ) as before, row_number() over (rows between unbounded preceding and 1 preceding) as n
+        from (
+            select ctid, w.keys from aioqueue.wakes w where queue = queue_ and at <= now_
+            order by at limit 4001
+        ) w
+    ), taken as (
+        delete from aioqueue.wakes w
+        where ctid = any(array(select place from asked where (before >= 50000 or n > 4000) is not true))
+        returning w.keys, child, recheck
     )
-    select array_agg(distinct key) filter (where key is not null),
+    select array(select distinct unnest(t.keys) from taken t),
         array_agg(distinct child) filter (where child is not null),
-        array_agg(child) filter (where recheck), count(*) = 5000
-    into keys, children, doubted, more
+        array_agg(child) filter (where recheck), exists (select from asked where before >= 50000 or n > 4000)
+    into woken, children, doubted, more
     from taken;
 
     if doubted is not null then
@@ -73,8 +80,8 @@ begin
     end if;
     if children is not null then
         select array_agg(id) filter (where key is null and blocked),
-            array(select distinct unnest(keys || array_agg(key) filter (where key is not null)))
-        into ids, keys
+            array(select distinct unnest(woken || array_agg(key) filter (where key is not null)))
+        into ids, woken
         from aioqueue.items i
         where id = any(children)
             and (select true from aioqueue.edges where child = i.id limit 1) is null;
@@ -82,10 +89,12 @@ begin
 
     -- A key's admitted items sort first, so its first rows show both how much room it has and
     -- who is next. In an ordered key the next must wait its turn, whatever holds it up.
-    ids := ids || array(
-        select head.id
-        from unnest(keys) k, lateral (
-            select i.id, i.blocked from aioqueue.items i
+    with next as materialized (
+        select ctid as place, id from aioqueue.items where id = any(ids)
+        union all
+        select head.place, head.id
+        from unnest(woken) k, lateral (
+            select i.ctid as place, i.id, i.blocked from aioqueue.items i
             where i.queue = queue_ and i.key = k and (
                 key_limit = 1 or i.blocked::integer = 0 or i.run_at <= now_
                 and (select true from aioqueue.edges where child = i.id limit 1) is null
@@ -101,20 +110,21 @@ begin
                     order by key limit 1) is null
                 or (select true from aioqueue.finished
                     where queue = queue_ and key = k and state = 'failed' limit 1) is null)
-    );
-
-    with opened as (
-        update aioqueue.items set blocked = false where id = any(array(
-            select id from aioqueue.items where id = any(ids) for update skip locked
+    ), opened as (
+        update aioqueue.items set blocked = false where ctid = any(array(
+            select ctid from aioqueue.items where ctid = any(array(select place from next))
+            for update skip locked
         ))
         returning run_at, id
     )
-    select count(*), min(run_at), min(id) into admitted, first_at, first_id from opened;
+    select count(*), min(run_at), min(id), array(select id from next)
+    into admitted, first_at, first_id, ids
+    from opened;
 
     if admitted < cardinality(ids) then
         -- A producer's open transaction has locked its twin. Come back rather than wait.
-        insert into aioqueue.wakes (at, queue, key, child)
-        select now_ + interval '0.1s', queue_, key, id from aioqueue.items
+        insert into aioqueue.wakes (at, queue, child)
+        select now_ + interval '0.1s', queue_, id from aioqueue.items
         where id = any(ids) and blocked::integer = 1;
     end if;
 end

@@ -67,6 +67,7 @@ declare
     priorities smallint[];
     times timestamptz[];
     doomed bigint[];
+    until_ timestamptz;
     n integer;
 begin
     select (select paused_until > now_ from aioqueue.queues where name = queue_),
@@ -169,10 +170,11 @@ begin
     end if;
 
     if b.ids is not null then
+        until_ := now_ + seconds * interval '1 second';
         -- These addresses hold: the rows are locked, and this statement has a new snapshot.
         update aioqueue.items set
             claim = token,
-            leased_until = now_ + seconds * interval '1 second',
+            leased_until = until_,
             crashes = aioqueue.crashes(crashes, leased_until),
             progress = case when leased_until is null then progress
                 else aioqueue.progress(queue, id, claim, progress) end,
@@ -180,7 +182,7 @@ begin
         where ctid = any(places);
         if slots is not null then
             insert into aioqueue.leases (queue, id, claim, until)
-            select queue_, unnest(b.ids), token, now_ + seconds * interval '1 second';
+            select queue_, unnest(b.ids), token, until_;
         end if;
         if spacing_ is not null then
             b.wait := aioqueue.reserve(queue_, n, spacing_);
@@ -202,7 +204,7 @@ $$;
 create procedure aioqueue.exchange(
     queue text, seconds float8, key_limit integer, keep float8, since float8, slots integer,
     spacing float8, batch_size integer, cursor_at float8[], cursor_id bigint[], want integer,
-    token bigint, ids bigint[], claims bigint[], results jsonb, others json,
+    token bigint, firsts bigint[], lasts bigint[], claims bigint[], results jsonb, others json,
     -- The fields of a batch, spelled out: a driver would have to look a composite type up.
     inout status text = null, inout wait float8 = null, inout new_ids bigint[] = null,
     inout data text[] = null, inout created float8[] = null, inout details text[] = null,
@@ -217,9 +219,9 @@ begin
         commit;
         set transaction isolation level read committed;
     end if;
-    if ids is not null or others is not null then
+    if firsts is not null or others is not null then
         select * into missed, busy, earliest
-        from aioqueue.settle(queue, ids, claims, results, others, keep, key_limit);
+        from aioqueue.settle(queue, firsts, lasts, claims, results, others, keep, key_limit);
     end if;
     if want is not null then
         select * into status, wait, new_ids, data, created, details, bytes, next_at, next_id

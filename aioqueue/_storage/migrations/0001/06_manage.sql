@@ -24,8 +24,8 @@ begin
         where id = any(ids) and queue || '' = queue_ and state || '' = 'failed'
         returning id, key
     ), freed as (
-        insert into aioqueue.wakes (at, queue, key)
-        select now(), queue_, key from changed where key is not null
+        insert into aioqueue.wakes (at, queue, keys)
+        select now(), queue_, array[key] from changed where key is not null
     )
     select array_agg(id) into failed from changed;
 
@@ -68,12 +68,12 @@ begin
     with gone as (
         delete from aioqueue.finished where id = any(ids) returning key, state
     ), freed as (
-        insert into aioqueue.wakes (at, queue, key)
-        select now(), queue_, key from gone where key is not null and state = 'failed'
+        insert into aioqueue.wakes (at, queue, keys)
+        select now(), queue_, array[key] from gone where key is not null and state = 'failed'
     )
     select count(*) into removed from gone;
     perform aioqueue.alert(queue_);
-    return removed + cardinality(aioqueue.leave(queue_, ids, null, 'cancelled', 0));
+    return removed + cardinality(aioqueue.leave(queue_, ids, 'cancelled', 0));
 end
 $$;
 
@@ -106,8 +106,8 @@ begin
         where id = any(ids) and (leased_until is not null or run_at > now())
         returning key, blocked, run_at
     ), woken as (
-        insert into aioqueue.wakes (at, queue, key)
-        select now(), queue_, key from changed where key is not null and blocked
+        insert into aioqueue.wakes (at, queue, keys)
+        select now(), queue_, array[key] from changed where key is not null and blocked
     )
     select count(*), min(run_at) into released, earliest from changed;
     perform aioqueue.alert(queue_), aioqueue.announce(queue_, coalesce(earliest, now()));
@@ -131,8 +131,8 @@ begin
             key is not null, progress, metadata
         from revived
     ), woken as (
-        insert into aioqueue.wakes (at, queue, key)
-        select now(), queue_, key from revived where key is not null
+        insert into aioqueue.wakes (at, queue, keys)
+        select now(), queue_, array[key] from revived where key is not null
     )
     select count(*) into retried from revived;
     perform aioqueue.announce(queue_, now());
@@ -161,7 +161,7 @@ begin
         where id = id_ and i.leased_until is not null and not i.cancelled;
         return found;
     elsif action = 'delete' then
-        perform aioqueue.leave(queue_, array[id_], null, 'done', 0);
+        perform aioqueue.leave(queue_, array[id_], 'done', 0);
     else
         o.id := id_;
         o.delay := seconds;

@@ -238,7 +238,7 @@ begin
                 order by blocked::integer, id limit 1
             ), child)
             from (
-                select distinct key, child from aioqueue.wakes
+                select distinct unnest(coalesce(keys, '{null}')) as key, child from aioqueue.wakes
                 where queue = queue_
                     and (state_ = 'ready' or child is not null or at > statement_timestamp())
             ) w
