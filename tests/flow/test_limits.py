@@ -168,7 +168,7 @@ async def test_the_limit_outlasts_a_cron_run_and_a_throttled_queue_is_not_empty(
     reports = [(await app.cron())["jobs"] for _ in range(2)]
     assert [(each.done, each.ended) for each in reports] == [(1, "deadline"), (0, "deadline")]
     assert [item.state for item in await app.queue("jobs").items()] == ["ready"]
-    await app.queue("jobs").delete_items()
+    await app.queue("jobs").delete_items(everything=True)
     assert (await app.cron())["jobs"].ended == "empty"
 
 
