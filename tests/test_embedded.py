@@ -300,3 +300,9 @@ async def test_a_failed_start_gives_the_reason_in_one_line(directory):
     (data(directory) / "postgresql.auto.conf").write_text("nonsense = 1\n")
     with pytest.raises(DatabaseUnavailable, match=r"^[^\n]*contains errors[^\n]*postgres\.log$"):
         await add(directory)
+
+
+async def test_git_leaves_the_database_out(directory):
+    async with App(f"embedded:{directory}"):
+        pass
+    assert (directory / "aioqueue.pg/.gitignore").read_text() == "*\n"

@@ -55,6 +55,9 @@ class Home:
         home = cls(path)
         for file in (home.gate, home.holders, home.server, home.watcher, home.log):
             file.touch(0o600)
+        # The directory is usually inside a project, and a database does not belong in its commits.
+        with suppress(FileExistsError), (path / ".gitignore").open("x") as ignore:
+            ignore.write("*\n")
         return home
 
     def link(self) -> None:
