@@ -4,7 +4,7 @@ import io
 import re
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, BinaryIO
@@ -15,7 +15,7 @@ from aioqueue import App, PayloadError, RawJSON
 from aioqueue._cli import output
 from aioqueue._cli.command import command, json_option, warn_if_unknown
 from aioqueue._model.new_items import MOST_BYTES, MOST_ITEMS
-from aioqueue._model.payload import MAX_BYTES
+from aioqueue._model.payload import MAX_BYTES, Codec, check_json
 
 _QUOTING = """; quote it for the shell, as in '{"id": 1}' or '"text"'"""
 
@@ -57,9 +57,12 @@ async def add(
     target = app.queue(queue, RawJSON)
     with SpooledTemporaryFile(2**24) as copy:
         lines = _Lines(_within_limits(file, copy)) if file else None
+        texts: Iterable[RawJSON] = lines or [RawJSON(value or "")]
+        if worker := app._registry.get(queue):
+            texts = _fitting(texts, worker.codec)
         try:
             async with app:
-                ids = await target.create_items(lines or [RawJSON(value or "")], **options)
+                ids = await target.create_items(texts, **options)
         except PayloadError as error:
             raise click.UsageError(_explain(str(error), lines)) from None
     warn_if_unknown(app, queue)
@@ -69,6 +72,16 @@ async def add(
         output.say(f"added {output.plural(len(set(ids)), 'item')} to {queue}")
     else:
         output.say(str(ids[0]))
+
+
+def _fitting(texts: Iterable[RawJSON], codec: Codec[Any]) -> Iterator[RawJSON]:
+    """Refuse now what the worker would fail on, attempt after attempt."""
+    for number, text in enumerate(texts):
+        try:
+            codec.decode(check_json(text))
+        except PayloadError as error:
+            raise PayloadError(f"item {number}: {error}") from None
+        yield text
 
 
 def _within_limits(file: BinaryIO, copy: IO[bytes]) -> IO[bytes]:

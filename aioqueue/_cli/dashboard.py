@@ -36,7 +36,7 @@ async def dashboard(app: App, host: str, port: int, auth: str | None, user: str)
     options: dict[str, Any] = {}
     password = os.environ.get(_PASSWORD)
     if auth == "none":
-        options["auth"] = None
+        options["auth"] = "none"
     elif password:
         options["auth"] = basic_auth(user, password)
     elif auth == "basic":

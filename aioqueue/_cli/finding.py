@@ -54,7 +54,7 @@ def _load(reference: str) -> App:
                 "check --app, or run this from the project's directory"
             ) from None
         if not isinstance(error, AioqueueError):
-            show_traceback(error)
+            show_traceback(_from_users_code(error))
         raise click.ClickException(f"importing {name!r} failed: {error}") from None
     try:
         app = attrgetter(attribute)(module)
@@ -65,3 +65,11 @@ def _load(reference: str) -> App:
         advice = f"try --app {apps[0]}" if apps else "point --app at an aioqueue.App"
         raise click.UsageError(f"module {name!r} has no App called {attribute!r}: {advice}")
     return app
+
+
+def _from_users_code(error: Exception) -> Exception:
+    """Drop the frames that lead to the import."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_name != "<module>":
+        frames = frames.tb_next
+    return error.with_traceback(frames)

@@ -9,7 +9,7 @@ import click
 
 from aioqueue import App, Health, Item, State
 from aioqueue._cli import output
-from aioqueue._cli.command import command, json_option
+from aioqueue._cli.command import command, json_option, warn_if_unknown
 from aioqueue._cli.mistakes import UNHEALTHY
 from aioqueue._cli.runs import summary
 from aioqueue._cli.tables import Cell, print_table
@@ -39,18 +39,21 @@ async def list_queues(app: App, as_json: bool) -> None:
 
 
 @command(migrates=False)
+@click.option("--alive", is_flag=True, help="Exit 3 only if a database does not answer.")
 @json_option
-async def health(app: App, as_json: bool) -> int:
+async def health(app: App, alive: bool, as_json: bool) -> int:
     """Check for problems; exit 3 if there are any."""
     state = await app.health()
     if as_json:
         output.say_json(state)
+    elif alive and state.alive:
+        output.say("alive")
     else:
         output.say("ok" if state.ok else "not ok", *(f"  {each}" for each in state.problems))
         if state.queues:
             output.say("")
             _print_queues(state)
-    return 0 if state.ok else UNHEALTHY
+    return 0 if (state.alive if alive else state.ok) else UNHEALTHY
 
 
 @command(migrates=False)
@@ -75,14 +78,16 @@ async def items(
                 item.state,
                 item.attempt,
                 _text(item.created_at),
-                _short(_json(item.data)),
-                _short((item.error or "").partition("\n")[0]),
+                _short(_json(item.data), 60),
+                str(item.blocked_by or ""),
+                _short((item.error or "").partition("\n")[0], 120),
             ]
             for item in page
         ]
-        print_table(["id", "state", "attempt", "created", "data", "error"], rows)
+        print_table(["id", "state", "attempt", "created", "data", "waits for", "error"], rows)
     else:
         output.say(f"{queue} has no {state + ' ' if state else ''}items")
+        warn_if_unknown(app, queue)
     if len(found) > limit:
         output.note(f"There are more: go on with --after {page[-1].id}")
 
@@ -140,5 +145,5 @@ def _text(value: object) -> str:
     return f"{value:%Y-%m-%d %H:%M:%S}Z" if isinstance(value, datetime) else str(value)
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= 60 else text[:57] + "..."
+def _short(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."

@@ -38,6 +38,8 @@ def _changes_items(
                         which = f"item{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}"
                     _confirm(f"{verb} {which} of queue {queue!r}")
                 count = await change(app.queue(queue, RawJSON), ids or None, state)
+            if not count:
+                warn_if_unknown(app, queue)
             if as_json:
                 output.say_json({"queue": queue, past: count})
             else:

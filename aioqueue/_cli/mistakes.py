@@ -21,6 +21,11 @@ def explain(error: Exception) -> int:
         case click.exceptions.NoArgsIsHelpError():
             error.show()
             return WRONG_CALL
+        case click.NoSuchOption(ctx=click.Context(parent=None)):
+            note(
+                f"Error: {error.format_message()} Options follow the command: aioqueue list --json"
+            )
+            return WRONG_CALL
         case click.ClickException():
             note(f"Error: {error.format_message()}")
             return error.exit_code

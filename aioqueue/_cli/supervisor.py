@@ -1,13 +1,15 @@
 """`work --processes`: a parent that keeps its children running, and a child's line to it.
 
-Each child shares a socket with the parent. The child writes to it once it is working, and stops
-when it closes, which also happens if the parent is killed. As the parent sends no signals,
-one that goes to the whole process group still counts as a child's first.
+Each child shares a socket with the parent. The child writes its metrics port to it once it is
+working, and an empty line for each heartbeat. It stops when the socket closes, which also happens
+if the parent is killed. As the parent sends no signals, one that goes to the whole process group
+still counts as a child's first.
 """
 
 import asyncio
 import logging
 import os
+import selectors
 import signal
 import socket
 import subprocess
@@ -15,7 +17,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, time
 
 import click
 
@@ -45,6 +47,13 @@ class Parent:
         with suppress(OSError):
             os.write(self._descriptor, b"%d\n" % metrics_port)
 
+    def tell_alive(self) -> None:
+        # A parent that has stopped reading must not hold up the child.
+        with suppress(OSError), selectors.PollSelector() as selector:
+            selector.register(self._descriptor, selectors.EVENT_WRITE)
+            if selector.select(0):
+                os.write(self._descriptor, b"\n")
+
     def on_gone(self, callback: Callable[[], None]) -> None:
         def follow() -> None:
             with suppress(OSError):
@@ -67,6 +76,11 @@ class Supervisor:
         self._on_working: Callable[[], None] | None = None
         self._children: set[asyncio.subprocess.Process] = set()
         self._failure: str | None = None
+        self._heard: dict[int, float] = {}
+
+    def last_alive(self) -> float:
+        """When the child that has been silent longest was started or last heard from."""
+        return min(self._heard.values(), default=time())
 
     async def run(self, on_working: Callable[[], None]) -> None:
         """Calls `on_working` when first they all work."""
@@ -113,16 +127,26 @@ class Supervisor:
             await self._stop.wait()
             writer.write_eof()
 
-        stopper = asyncio.create_task(hang_up())
+        async def hear() -> bytes:
+            """The next line that is not a heartbeat; empty once the child is gone."""
+            while (line := await reader.readline()) == b"\n":
+                self._heard[number] = time()
+            return line
+
+        self._heard[number] = time()
+        tasks: list[asyncio.Task[object]] = [asyncio.create_task(hang_up())]
         try:
-            if port := await reader.readline():
+            if port := await hear():
+                tasks.append(asyncio.create_task(hear()))
                 self.ports[number] = int(port)
                 if self._on_working and len(self.ports) == len(self._numbers):
                     self._on_working()
                     self._on_working = None
             return child.pid, await child.wait(), bool(port)
         finally:
-            stopper.cancel()
+            for task in tasks:
+                task.cancel()
+            del self._heard[number]
             writer.close()
             self._children.discard(child)
             self.ports.pop(number, None)

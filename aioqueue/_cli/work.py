@@ -1,13 +1,18 @@
 """`work`."""
 
+import io
 import os
-from contextlib import AsyncExitStack
+import sys
+import time
+from contextlib import AsyncExitStack, nullcontext
+from pathlib import Path
 
 import click
 
 from aioqueue import App, UnknownQueue
 from aioqueue._cli import output
 from aioqueue._cli.command import command
+from aioqueue._cli.heartbeat import every_second, heartbeat_file
 from aioqueue._cli.mistakes import needing_extra
 from aioqueue._cli.stop import Stop
 from aioqueue._cli.supervisor import Parent, Supervisor
@@ -34,6 +39,12 @@ Address = tuple[int, str]
     "--metrics-port", type=click.IntRange(0, 65535), metavar="PORT", help="Serve Prometheus."
 )
 @click.option("--metrics-host", default="127.0.0.1", show_default=True, metavar="HOST")
+@click.option(
+    "--heartbeat-file",
+    "heartbeat",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Touch it every second, unless an event loop hangs.",
+)
 async def work(
     app: App,
     queues: tuple[str, ...],
@@ -41,17 +52,22 @@ async def work(
     stop_timeout: float | None,
     metrics_port: int | None,
     metrics_host: str,
+    heartbeat: Path | None,
 ) -> None:
     """Process items until SIGTERM or SIGINT."""
     if stop_timeout is not None:
         app.stop_timeout = seconds(stop_timeout, "--stop-timeout", endless=True)
     metrics = None if metrics_port is None else (metrics_port, metrics_host)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # or a service's log gets its prints hours late
+        sys.stdout.reconfigure(line_buffering=True)
     if parent := Parent.find():
-        await _work(app, queues, metrics and (0, "127.0.0.1"), parent)
+        with every_second(parent.tell_alive) if heartbeat else nullcontext():
+            await _work(app, queues, metrics and (0, "127.0.0.1"), parent)
     elif processes:
-        await _supervise(app, queues, metrics, processes)
+        await _supervise(app, queues, metrics, processes, heartbeat)
     else:
-        await _work(app, queues, metrics, None)
+        with heartbeat_file(heartbeat, time.time) if heartbeat else nullcontext():
+            await _work(app, queues, metrics, None)
 
 
 async def _work(
@@ -77,7 +93,7 @@ async def _work(
 
 
 async def _supervise(
-    app: App, queues: tuple[str, ...], metrics: Address | None, count: int
+    app: App, queues: tuple[str, ...], metrics: Address | None, count: int, heartbeat: Path | None
 ) -> None:
     if os.name != "posix":
         raise click.UsageError("--processes needs a POSIX system: start `work` several times")
@@ -88,6 +104,8 @@ async def _supervise(
     stop = Stop(app.stop_timeout, closing=Supervisor.CLOSING_SECONDS)
     supervisor = Supervisor(count, stop)
     async with AsyncExitStack() as stack:
+        if heartbeat:
+            stack.enter_context(heartbeat_file(heartbeat, supervisor.last_alive))
         with stop.interrupting():
             # This also keeps an embedded server up while children come and go.
             await stack.enter_async_context(app)

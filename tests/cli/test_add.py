@@ -135,3 +135,15 @@ async def test_an_endless_stream_is_refused_under_a_memory_cap(add, app, piece):
             endless.kill()
     assert "MiB" in mistake(refused)
     assert await stored(app) == []
+
+
+async def test_a_value_must_fit_the_workers_type(project, add, app):
+    project.write_app("""
+        @app.worker("q")
+        async def total(data: dict[str, float]): ...
+    """)
+    assert "does not fit its type" in mistake(await add('{"a": "b"}', code=2))
+    refused = await add("--file", "-", input=b'{"a": 1}\n\n[]\n', code=2)
+    assert "line 3 does not fit" in mistake(refused)
+    await add('{"a": 1.10}')
+    assert await stored(app) == ['{"a":1.10}']

@@ -46,6 +46,12 @@ async def test_items(project, ids):
     assert (await project.run("items", "other")).stdout == "other has no items\n"
 
 
+async def test_items_says_what_holds_an_item_back(project, app, ids):
+    await app.queue("greeting").create_item("c", after=ids[1])
+    text = (await project.run("items", "greeting", "--state", "blocked")).stdout
+    assert re.search(rf'WAITS FOR\n.*"c" +{ids[1]}\n', text)
+
+
 async def test_show(project, ids):
     text = (await project.run("show", ids[0])).stdout
     assert re.search(r'queue +greeting\ndata +"bad"\n.*state +failed\n.*no such person', text, re.S)
@@ -60,7 +66,10 @@ async def test_health(project, app, relay):
     await app.queue("greeting").create_item("bad")
     await project.run("cron")
     assert re.match("not ok\n  .*greeting.*failed", (await project.run("health", code=3)).stdout)
+    assert (await project.run("health", "--alive")).stdout == "alive\n"
     relay.cut()
+    down = await project.run("health", "--alive", "--dsn", relay.dsn, code=3)
+    assert "cannot reach Postgres" in down.stdout
     report = (await project.run("health", "--json", "--dsn", relay.dsn, code=3)).json()
     assert (report["ok"], report["alive"]) == (False, False)
 

@@ -48,6 +48,7 @@ async def test_dsn_overrides_the_apps_database(project, app, dsn, relay):
         (["work", "--stop-timeout", "nan"], "--stop-timeout must be"),
         (["run"], "QUEUE"),
         (["run", "greeting", "--time-limit", -1], "must be at least 0"),
+        (["--app", "tasks", "list"], "Options follow the command"),
         (["crone"], "No such command"),
         (["items", "greeting", "--state", "lost"], "'ready'"),
         (["show", 2**63], "an id must be"),
@@ -66,6 +67,12 @@ async def test_a_wrong_call(project, call, advice):
     assert advice in mistake(await project.run(*call, code=2))
 
 
+@pytest.mark.parametrize("call", [["items", "greting"], ["retry", "greting", "--yes"]], ids=str)
+async def test_finding_nothing_in_an_unknown_queue_gets_a_warning(project, app, call):
+    project.write_app(GREETER)
+    assert "no worker for queue 'greting'" in (await project.run(*call)).stderr
+
+
 async def test_no_app(project):
     assert "pass --app" in mistake(await project.run("cron", code=2))
 
@@ -73,7 +80,7 @@ async def test_no_app(project):
 async def test_a_fault_in_the_apps_own_code_gets_its_traceback(project):
     project.write_app("import absent_library")
     log = (await project.run("cron", code=1)).stderr
-    assert 'tasks.py", line 5' in log
+    assert 'tasks.py", line 5' in log.splitlines()[1]
     assert log.endswith("failed: No module named 'absent_library'\n")
 
 
