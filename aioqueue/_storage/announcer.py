@@ -10,9 +10,9 @@ from contextlib import suppress
 from contextvars import Context
 from time import monotonic
 
+from aioqueue._concurrency.tasks import finish
 from aioqueue._model.errors import AioqueueError
 from aioqueue._storage.caller import Caller
-from aioqueue._storage.connections import finish
 
 _BUSY_SECONDS = 0.01
 _PAUSE = 0.004

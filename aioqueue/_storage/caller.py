@@ -5,7 +5,7 @@ from typing import Any
 
 from asyncpg import Record
 
-from aioqueue._storage.connections import Pool
+from aioqueue._storage.pool import Pool
 
 
 class Caller:

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Hashable
 from contextvars import Context
 
+from aioqueue._concurrency.tasks import finish
 from aioqueue._model.errors import DatabaseError, DatabaseUnavailable
 from aioqueue._model.new_items import NewItems
-from aioqueue._storage.connections import Pool, finish
+from aioqueue._storage.pool import Pool
 from aioqueue._storage.statement import Statement
 
 _LARGEST_SHARED = 2**16

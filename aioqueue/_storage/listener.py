@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import anyio
 
-from aioqueue._storage.connections import DRIVER_ERRORS, connect
+from aioqueue._storage.connections import connect
+from aioqueue._storage.driver_errors import DRIVER_ERRORS
 from aioqueue._storage.store import Store
 
 log = logging.getLogger("aioqueue")

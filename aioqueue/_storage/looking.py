@@ -1,7 +1,8 @@
 """Reads that never install or change the schema."""
 
 from aioqueue._storage import schema as schemas
-from aioqueue._storage.connections import Connection, Pool
+from aioqueue._storage.connections import Connection
+from aioqueue._storage.pool import Pool
 from aioqueue._storage.store import Store
 
 

@@ -9,9 +9,10 @@ from aioqueue._storage import adapters
 from aioqueue._storage import schema as schemas
 from aioqueue._storage.announcer import Announcer
 from aioqueue._storage.caller import Caller
-from aioqueue._storage.connections import Connection, Pool
+from aioqueue._storage.connections import Connection
 from aioqueue._storage.dsn import Address
 from aioqueue._storage.enqueue import Enqueuer
+from aioqueue._storage.pool import Pool
 from aioqueue._storage.statement import Statement
 
 _USER_CONNECTIONS = 8

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 from aioqueue._embedded import serve
 from aioqueue._model.errors import DatabaseError
-from aioqueue._storage.connections import Pool
 from aioqueue._storage.dsn import Address
+from aioqueue._storage.pool import Pool
 
 _servers: dict[int, str] = {}
 _starting = threading.Lock()
