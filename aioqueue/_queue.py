@@ -8,13 +8,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 
 from aioqueue._concurrency.unswallowed import Unswallowed
 from aioqueue._databases import Databases
-from aioqueue._model import checks
-from aioqueue._model.claim import Outcomes, optional_json
+from aioqueue._model import checks, stored
+from aioqueue._model.claim import Outcomes
 from aioqueue._model.durations import Duration, seconds
-from aioqueue._model.errors import PayloadError
-from aioqueue._model.item import STATES, Item, State
+from aioqueue._model.item import Item, State
 from aioqueue._model.new_items import NewItems, Options, prepare
-from aioqueue._model.payload import Codec, encode_result, peek
+from aioqueue._model.payload import Codec, encode_result
 from aioqueue._storage.exchange import Cursors, Terms, exchange, new_token
 from aioqueue._storage.store import Store
 from aioqueue._workers.services import Factory
@@ -82,7 +81,7 @@ class Queue(Generic[T]):
 
     async def number_of_items(self) -> int:
         """The exact number of unfinished items: claimed and delayed too, but not failed."""
-        return int(await self._store.bulk.value("number_of_items", self.name))
+        return await self._count("number_of_items")
 
     async def claim_item(self, lease_time: Duration = 30) -> Item[T] | None:
         """Take the next due item, if any. It comes back when the lease lapses."""
@@ -99,7 +98,7 @@ class Queue(Generic[T]):
             want = n - len(items)
             reply = await exchange(self._store.user, terms, cursors, want, new_token(), Outcomes())
             for claim in reply.claims:
-                items[claim.id] = claim.item(self.name, _read(self._codec, claim.data))
+                items[claim.id] = claim.item(self.name, stored.payload(claim.data, self._codec))
             if reply.status != "more":
                 break
             cursors = reply.cursors
@@ -132,17 +131,15 @@ class Queue(Generic[T]):
     async def get_item(self, id: int) -> Item[T] | None:
         """Look at an item without claiming it."""
         rows = await self._store.user.rows("get_items", checks.ids([id]))
-        return looked_up(rows[0], self._codec) if rows and rows[0]["queue"] == self.name else None
+        return stored.item(rows[0], self._codec) if rows and rows[0]["queue"] == self.name else None
 
     async def items(
         self, state: State | None = None, limit: int = 100, after: int | None = None
     ) -> list[Item[T]]:
         """Look at items in order of id. Pass the last id as `after` for the next page."""
-        [first] = checks.ids([after or 0], "after")
-        rows = await self._store.bulk.rows(
-            "list_items", self.name, _state(state), first, checks.whole(limit, "limit", least=0)
-        )
-        return [looked_up(row, self._codec) for row in rows]
+        page = checks.page(state, after, limit)
+        rows = await self._store.bulk.rows("list_items", self.name, *page)
+        return [stored.item(row, self._codec) for row in rows]
 
     async def wait_for(self, id: int, timeout: Duration | None = None) -> Item[T] | None:
         """Wait until an item is done, failed or cancelled, and return it; or raise TimeoutError.
@@ -164,29 +161,29 @@ class Queue(Generic[T]):
 
     async def retry_failed(self, ids: Iterable[int] | None = None) -> int:
         """Give failed items a fresh set of attempts. Returns how many went back."""
-        return int(await self._store.bulk.value("retry_failed", self.name, _ids(ids)))
+        return await self._count("retry_failed", checks.optional_ids(ids))
 
     async def cancel_items(self, ids: Iterable[int]) -> int:
         """Cancel items and all that waits for them; running async handlers are interrupted."""
-        return int(await self._store.bulk.value("cancel_items", self.name, checks.ids(ids)))
+        return await self._count("cancel_items", checks.ids(ids))
 
     async def release_items(
         self, ids: Iterable[int] | None = None, state: State | None = None
     ) -> int:
         """Make running and delayed items claimable now, whoever holds them. Returns how many."""
-        return int(
-            await self._store.bulk.value("release_items", self.name, _ids(ids), _state(state))
-        )
+        return await self._count("release_items", checks.optional_ids(ids), checks.state(state))
 
     async def delete_items(
-        self, ids: Iterable[int] | None = None, state: State | None = None, *, everything: bool = False
+        self,
+        ids: Iterable[int] | None = None,
+        state: State | None = None,
+        *,
+        everything: bool = False,
     ) -> int:
         """Remove items, whoever holds them, and cancel what waits for them. Returns how many."""
         if ids is None and state is None and not everything:
             raise ValueError("give ids, a state, or everything=True")
-        return int(
-            await self._store.bulk.value("delete_items", self.name, _ids(ids), _state(state))
-        )
+        return await self._count("delete_items", checks.optional_ids(ids), checks.state(state))
 
     async def pause(self, duration: Duration | None = None) -> None:
         """Start no items, in any process, for `duration` or until `resume`."""
@@ -200,6 +197,10 @@ class Queue(Generic[T]):
     @property
     def _store(self) -> Store:
         return self._databases.session().store(self.name)
+
+    async def _count(self, function: str, *arguments: Any) -> int:
+        """Call a function that may go through the whole queue, and says how many items it met."""
+        return int(await self._store.bulk.value(function, self.name, *arguments))
 
     async def _handle(self, item: Item[T], action: str, length: float | None = None) -> bool:
         if not isinstance(item, Item):
@@ -289,29 +290,3 @@ class SyncQueue(Generic[T]):
     delete_items = _blocking(Queue.delete_items)
     pause = _blocking(Queue.pause)
     resume = _blocking(Queue.resume)
-
-
-def looked_up(row: Any, codec: Codec[T]) -> Item[T]:
-    fields = dict(row)
-    fields["data"] = _read(codec, row["data"])
-    for name in ("progress", "result", "metadata"):
-        fields[name] = optional_json(row[name])
-    fields["metadata"] = fields["metadata"] or {}
-    return Item(**fields)
-
-
-def _read(codec: Codec[T], text: str) -> T:
-    try:
-        return codec.decode(text)
-    except PayloadError:
-        return peek(text)  # type: ignore[no-any-return]
-
-
-def _ids(ids: Iterable[int] | None) -> list[int] | None:
-    return None if ids is None else checks.ids(ids)
-
-
-def _state(state: str | None) -> str | None:
-    if state is not None and state not in STATES:
-        raise ValueError(f"state must be one of {', '.join(STATES)}, not {state!r}")
-    return state

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from uuid import UUID
 
+from aioqueue._model.item import STATES
+
 Key = str | int | UUID
 
 # A name and a key must fit in one index row together.
@@ -50,3 +52,18 @@ def ids(values: int | Iterable[int], what: str = "an id") -> list[int]:
     if isinstance(values, int):
         values = [values]
     return [whole(value, what, 0, LARGEST_ID) for value in values]
+
+
+def optional_ids(values: Iterable[int] | None) -> list[int] | None:
+    return None if values is None else ids(values)
+
+
+def state(value: str | None) -> str | None:
+    if value is not None and value not in STATES:
+        raise ValueError(f"state must be one of {', '.join(STATES)}, not {value!r}")
+    return value
+
+
+def page(state_: str | None, after: int | None, limit: int) -> tuple[str | None, int, int]:
+    """The arguments that choose a page of items."""
+    return state(state_), whole(after or 0, "after", 0, LARGEST_ID), whole(limit, "limit", least=0)

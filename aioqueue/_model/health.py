@@ -5,6 +5,9 @@ from datetime import datetime
 
 from aioqueue._model.report import QueueReport
 
+COUNTED_STATES = ("ready", "delayed", "running", "blocked", "failed")
+"""The counts of a `QueueHealth`."""
+
 
 @dataclass(slots=True, kw_only=True)
 class QueueHealth:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Ended = Literal["empty", "deadline", "suspended", "limit", "paused", "stopped", "error"]
+OUTCOMES = ("done", "retried", "failed", "requeued", "released")
+"""The counts of a `QueueReport`."""
 
 
 @dataclass(slots=True)

@@ -1,15 +1,17 @@
-"""The health of one database."""
+"""Works out the health of each database, and from that the app's."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from aioqueue._model import diagnosis
-from aioqueue._model.health import QueueHealth
-from aioqueue._monitoring.runs import Entry, entries
+from aioqueue._model.errors import SchemaError
+from aioqueue._model.health import Health, QueueHealth
+from aioqueue._monitoring.runs import Entry, entries, merged
+from aioqueue._monitoring.survey import Survey
 from aioqueue._storage.store import Store
 from aioqueue._workers.definition import WorkerDefinition
 
@@ -24,13 +26,7 @@ class Checkup:
     last_cron: list[Any]
 
 
-def registered(definition: WorkerDefinition) -> QueueHealth:
-    return QueueHealth(
-        name=definition.name, title=definition.title, max_lag=definition.max_lag, has_worker=True
-    )
-
-
-async def check(store: Store, here: Mapping[str, WorkerDefinition], patience: float) -> Checkup:
+async def check(store: Store, here: Mapping[str, WorkerDefinition], max_age: float) -> Checkup:
     """`here` are this app's workers, whose options count before those that runs report."""
     ask = store.user.rows
     live = [(row["kind"], entries(row)) for row in await ask("list_runs", None, None)]
@@ -50,10 +46,41 @@ async def check(store: Store, here: Mapping[str, WorkerDefinition], patience: fl
             awaiting_cron = await _served_by_cron(store, waiting)
     for name, queue in queues.items():
         queue.problems = list(diagnosis.queue_problems(queue, cron_comes=name in awaiting_cron))
-    for holder, seconds in await ask("vacuum_holder", patience):
+    for holder, seconds in await ask("vacuum_holder", max_age):
         held = diagnosis.span(seconds)
         problems.append(f"{holder} at {store.address} has held back vacuum for {held} or more")
     return Checkup(queues, problems, last_cron)
+
+
+def combine(
+    found: Survey[Checkup], workers: Mapping[str, WorkerDefinition], home: Callable[[str], Store]
+) -> Health:
+    """One verdict from the checkups of all databases. `home` gives a queue's own."""
+    queues = {
+        name: _registered(definition)
+        for name, definition in workers.items()
+        if home(name) not in found.errors
+    }
+    problems = [str(error) for error in found.errors.values()]
+    for store, checkup in found.answers.items():
+        problems += checkup.problems
+        for name, queue in checkup.queues.items():
+            if home(name) is store:
+                queues[name] = queue
+            elif queue.ready or queue.delayed or queue.blocked or queue.failed:
+                problems.append(
+                    f"queue {name!r} has items at {store.address}, which is not its database"
+                )
+    queues = dict(sorted(queues.items()))
+    problems += [problem for queue in queues.values() for problem in queue.problems]
+    crons = merged(checkup.last_cron for checkup in found.answers.values())
+    return Health(
+        ok=not problems,
+        alive=all(isinstance(error, SchemaError) for error in found.errors.values()),
+        problems=list(dict.fromkeys(problems)),
+        queues=queues,
+        last_cron=crons[0] if crons else None,
+    )
 
 
 async def _queues(
@@ -67,7 +94,7 @@ async def _queues(
 
     queues = {}
     for name in {*counts, *here, *served}:
-        queue = registered(here[name]) if name in here else QueueHealth(name=name, title=name)
+        queue = _registered(here[name]) if name in here else QueueHealth(name=name, title=name)
         if name in served and name not in here:
             queue.title, queue.max_lag = served[name].report.title or name, served[name].max_lag
             queue.has_worker = True
@@ -84,3 +111,9 @@ async def _queues(
 async def _served_by_cron(store: Store, names: Collection[str]) -> dict[str, Entry]:
     rows = await store.user.rows("served_by_cron", list(names)) if names else []
     return {name: msgspec.json.decode(entry, type=Entry) for name, entry in rows}
+
+
+def _registered(definition: WorkerDefinition) -> QueueHealth:
+    return QueueHealth(
+        name=definition.name, title=definition.title, max_lag=definition.max_lag, has_worker=True
+    )

@@ -6,19 +6,16 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from aioqueue._databases import Databases
-from aioqueue._model import checks
-from aioqueue._model.claim import optional_json
+from aioqueue._model import checks, stored
 from aioqueue._model.durations import Duration, seconds
-from aioqueue._model.errors import DatabaseUnavailable, SchemaError
+from aioqueue._model.errors import DatabaseUnavailable
 from aioqueue._model.health import FailureGroup, Health, RunInfo, ScheduleInfo, Throughput
 from aioqueue._model.item import Item, State
 from aioqueue._model.payload import codec_for
 from aioqueue._model.schedule import Schedule
 from aioqueue._monitoring import runs
-from aioqueue._monitoring.checkup import Checkup, check, registered
+from aioqueue._monitoring.checkup import Checkup, check, combine
 from aioqueue._monitoring.survey import Survey, survey
-from aioqueue._queue import _state as checked_state
-from aioqueue._queue import looked_up
 from aioqueue._storage.store import Store
 from aioqueue._workers.registry import Registry
 
@@ -52,7 +49,7 @@ class Monitoring:
 
         A transaction is a problem once it has held back vacuum for `max_transaction_age`.
         """
-        patience = seconds(max_transaction_age, "max_transaction_age")
+        max_age = seconds(max_transaction_age, "max_transaction_age")
         try:
             session = await self._databases.enter()
         except DatabaseUnavailable as error:
@@ -61,37 +58,13 @@ class Monitoring:
 
         async def question(store: Store) -> Checkup:
             here = {name: each for name, each in workers.items() if session.store(name) is store}
-            return await check(store, here, patience)
+            return await check(store, here, max_age)
 
         try:
             found = await self._survey(question)
         finally:
             await self._databases.exit()
-        queues = {
-            name: registered(definition)
-            for name, definition in workers.items()
-            if session.store(name) not in found.errors
-        }
-        problems = [str(error) for error in found.errors.values()]
-        for store, checkup in found.answers.items():
-            problems += checkup.problems
-            for name, queue in checkup.queues.items():
-                if session.store(name) is store:
-                    queues[name] = queue
-                elif queue.ready or queue.delayed or queue.blocked or queue.failed:
-                    problems.append(
-                        f"queue {name!r} has items at {store.address}, which is not its database"
-                    )
-        queues = dict(sorted(queues.items()))
-        problems += [problem for queue in queues.values() for problem in queue.problems]
-        crons = runs.merged(checkup.last_cron for checkup in found.answers.values())
-        return Health(
-            ok=not problems,
-            alive=all(isinstance(error, SchemaError) for error in found.errors.values()),
-            problems=list(dict.fromkeys(problems)),
-            queues=queues,
-            last_cron=crons[0] if crons else None,
-        )
+        return combine(found, workers, session.store)
 
     async def processes(self) -> list[RunInfo]:
         """The runs that are going on now, in any process, newest first."""
@@ -149,7 +122,7 @@ class Monitoring:
     async def get_item(self, id: int) -> Item[Any] | None:
         """Look at an item of any queue, with its payload as plain JSON."""
         row = await self._find(id)
-        return row and looked_up(row, codec_for(Any))
+        return row and stored.item(row, codec_for(Any))
 
     async def preview_item(self, id: int, length: int = 20_000) -> Item[str] | None:
         """As `get_item`, but `data`, `progress` and `result` are JSON texts of limited `length`.
@@ -157,15 +130,15 @@ class Monitoring:
         A text that was cut ends in `...`.
         """
         row = await self._find(id, checks.whole(length, "length", most=2**30))
-        return row and _preview(row)
+        return row and stored.preview(row)
 
     async def preview_items(
         self, queue: str, state: State | None = None, limit: int = 100, after: int | None = None
     ) -> list[Item[str]]:
         """As `Queue.items`, with short previews. A large payload is not read: it is just `...`."""
-        page = checked_state(state), *checks.ids(after or 0), checks.whole(limit, "limit", least=0)
+        page = checks.page(state, after, limit)
         found = await self._rows("list_items", queue, *page, *_SHORT_PREVIEW, queue=queue)
-        return [_preview(row) for rows in found for row in rows]
+        return [stored.preview(row) for rows in found for row in rows]
 
     async def _find(self, id: int, *arguments: Any) -> Any:
         ids = checks.ids([id])
@@ -189,8 +162,3 @@ class Monitoring:
         async with self._databases.opened() as session:
             stores = session.stores if queue is None else [session.store(checks.queue_name(queue))]
             return await survey(stores, question, migrates=self._databases.settings.migrate)
-
-
-def _preview(row: Any) -> Item[str]:
-    fields: dict[str, Any] = dict(row, metadata=optional_json(row["metadata"]) or {})
-    return Item(**fields)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from aioqueue._model.errors import AioqueueError, DatabaseUnavailable
-from aioqueue._storage.looking import installed
+from aioqueue._storage.installed import installed
 from aioqueue._storage.store import Store
 
 T = TypeVar("T")

@@ -19,11 +19,8 @@ class PageCache:
         self._pages: dict[tuple[str, str], tuple[float, bytes]] = {}
 
     async def get(self, request: Request, build: Callable[[], Awaitable[Response]]) -> Response:
-        key, pages, began = (
-            (request.scope["path"], str(request.query_params)),
-            self._pages,
-            monotonic(),
-        )
+        key = request.scope["path"], str(request.query_params)
+        pages, began = self._pages, monotonic()
         if "x-live" in request.headers and key in pages:
             expires, body = pages[key]
             if began < expires:

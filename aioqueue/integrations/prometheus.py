@@ -10,8 +10,9 @@ from typing import Any
 
 from aioqueue._app import App
 from aioqueue._model.errors import AioqueueError, ConfigurationError
-from aioqueue._model.health import Health
+from aioqueue._model.health import COUNTED_STATES, Health
 from aioqueue._model.item import Item
+from aioqueue._model.report import OUTCOMES
 
 try:
     from prometheus_client import REGISTRY, CollectorRegistry, Histogram, start_http_server
@@ -24,8 +25,6 @@ __all__ = ["instrument", "serve"]
 
 log = logging.getLogger("aioqueue")
 
-_STATES = ("ready", "delayed", "running", "blocked", "failed")
-_OUTCOMES = ("done", "retried", "failed", "requeued", "released")
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600)
 _READING_SECONDS = 5
 _LOOP_SECONDS = 0.1
@@ -101,7 +100,7 @@ class _Metrics(Collector):
         )
         totals = self._app.totals.copy()
         for name in self._app.workers:
-            for outcome in _OUTCOMES:
+            for outcome in OUTCOMES:
                 outcomes.add_metric([name, outcome], totals[name][outcome])
         yield outcomes
 
@@ -111,7 +110,7 @@ class _Metrics(Collector):
         queues = health.queues if health else {}
         depth = GaugeMetricFamily("aioqueue_items", "Items by state.", labels=["queue", "state"])
         for name, queue in queues.items():
-            for state in _STATES:
+            for state in COUNTED_STATES:
                 depth.add_metric([name, state], getattr(queue, state))
         yield depth
         for suffix, field, meaning in (

@@ -2,25 +2,18 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from aioqueue._app import App
-from aioqueue._engine import outcome
 from aioqueue._engine.drain import Plan
-from aioqueue._engine.handler import Call, Handler
-from aioqueue._model.errors import AioqueueError, DelayedRequeue, Requeue
-from aioqueue._model.report import QueueReport, Report
+from aioqueue._model.report import OUTCOMES, QueueReport, Report
 from aioqueue._session import Session
 from aioqueue._storage.schema import qualify
 from aioqueue._workers.definition import WorkerDefinition
-from aioqueue.integrations._failure import failure
 from aioqueue.testing._isolation import database
+from aioqueue.testing._watching import NotDrained, Seen, Watched
 
-_OUTCOMES = ("done", "retried", "failed", "requeued", "released")
 _UNFINISHED = "select count(*) from aioqueue.items where queue = any($1)"
 # Brings all that lies ahead forward by the same time, so delayed items keep their order.
 _SKIP_AHEAD = """
@@ -38,10 +31,6 @@ select length is not null from gap
 """
 
 
-class NotDrained(AioqueueError):
-    """`drain` gave up, because the queues keep refilling or the engine could not go on."""
-
-
 async def drain(app: App, *, raise_errors: bool = True, max_rounds: int = 100) -> Report:
     """Run every item that has a worker, and all that follows, skipping delays and rate limits.
 
@@ -51,7 +40,7 @@ async def drain(app: App, *, raise_errors: bool = True, max_rounds: int = 100) -
     """
     schema = database(app).schema
     tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    seen = _Seen()
+    seen = Seen()
     async with app, app._databases.opened() as session:
         names = list(app.workers)
 
@@ -69,7 +58,7 @@ async def drain(app: App, *, raise_errors: bool = True, max_rounds: int = 100) -
             ]
             report = await app._finish(app._start("run", session, plans), None, None)
             for name, queue in report.items():
-                tallies[name].update({kind: getattr(queue, kind) for kind in _OUTCOMES})
+                tallies[name].update({kind: getattr(queue, kind) for kind in OUTCOMES})
             if seen.error is not None and raise_errors:
                 raise seen.error
             for name, queue in report.items():
@@ -78,7 +67,7 @@ async def drain(app: App, *, raise_errors: bool = True, max_rounds: int = 100) -
             busy = [
                 name
                 for name, queue in report.items()
-                if queue.ended == "suspended" or any(getattr(queue, kind) for kind in _OUTCOMES)
+                if queue.ended == "suspended" or any(getattr(queue, kind) for kind in OUTCOMES)
             ]
             before, left = left, await ask(_UNFINISHED, names)
             if not left:
@@ -104,58 +93,7 @@ def drain_sync(app: App, *, raise_errors: bool = True, max_rounds: int = 100) ->
     return asyncio.run(drain(app, raise_errors=raise_errors, max_rounds=max_rounds))
 
 
-class _Seen:
-    """The first error, and the latest control exception."""
-
-    error: BaseException | None = None
-    control: BaseException | None = None
-
-    def note(self, error: BaseException, cause: BaseException | None) -> None:
-        if cause is None:
-            self.control = error
-        elif self.error is None:
-            self.error = cause
-            if not isinstance(cause, Exception):  # it would cancel the test, or end its process
-                self.error = NotDrained(f"a handler raised {cause!r}")
-                self.error.__cause__ = cause
-
-
-class _Watched(Handler):
-    """Keeps the exceptions that the engine would only log."""
-
-    def watch(self, seen: _Seen) -> None:
-        self._seen = seen
-        self.decode = partial(self._decode, self.decode)
-
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[Call]:
-        try:
-            async with super().open() as call:
-                yield partial(self._watched, call)
-        except Exception as error:
-            self._seen.note(error, error if outcome.is_failure(outcome.meaning(error)) else None)
-            raise
-
-    def _decode(self, decode: Any, text: str) -> Any:
-        try:
-            return decode(text)
-        except Exception as error:
-            self._seen.note(error, error)
-            raise
-
-    async def _watched(self, call: Call, data: Any) -> Any:
-        try:
-            return await call(data)
-        except BaseException as error:
-            self._seen.note(error, failure(error))
-            if isinstance(outcome.meaning(error), Requeue):
-                raise DelayedRequeue from error  # to the next round, rather than be paced
-            raise
-
-
-def _plan(
-    app: App, session: Session, definition: WorkerDefinition, seen: _Seen, limit: int
-) -> Plan:
+def _plan(app: App, session: Session, definition: WorkerDefinition, seen: Seen, limit: int) -> Plan:
     if definition.rate_limit:  # batches stay the size that the limit makes them
         definition.batch_size = min(definition.batch_size, definition.rate_limit[0])
     concurrency = min(definition.concurrency, definition.global_concurrency or 2**31)
@@ -163,6 +101,6 @@ def _plan(
         definition, rate_limit=None, global_concurrency=None, concurrency=concurrency
     )
     name = definition.name
-    handler = _Watched(app._registry[name], definition, session.container, app._around_items)
+    handler = Watched(app._registry[name], definition, session.container, app._around_items)
     handler.watch(seen)
     return Plan(handler, session.store(name), items_limit=limit)

@@ -1,4 +1,4 @@
-"""Reads that never install or change the schema."""
+"""Looks for the schema without installing or changing it."""
 
 from aioqueue._storage import schema as schemas
 from aioqueue._storage.connections import Connection
