@@ -20,6 +20,7 @@ from aioqueue._storage.exchange import Cursors, Reply, Status, Terms, exchange, 
 
 _TICK = 0.025
 """The longest that an outcome waits for company."""
+_LARGE = 100
 _ASIDE = 500
 """So many finished items are worth a round trip of their own."""
 _LONGEST_HOLD = 1.0
@@ -176,7 +177,7 @@ class Feed:
         terms = self.terms._replace(global_concurrency=2**30) if topping_up else self.terms
         token, sent = new_token(), monotonic()
         try:
-            cursors = self.position.next()
+            cursors = self.position.next(backlog=self.status == "more" and (want or 0) >= _LARGE)
             reply = await exchange(self._database, terms, cursors, want, token, outcomes)
         except AioqueueError as error:
             self._outbox.put_back(outcomes)

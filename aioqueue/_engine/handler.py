@@ -4,13 +4,12 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
-from contextvars import copy_context
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NamedTuple
 
-from aioqueue._concurrency.unswallowed import Unswallowed
 from aioqueue._concurrency.threads import Threads
+from aioqueue._concurrency.unswallowed import Unswallowed
 from aioqueue._engine.attempt import current
 from aioqueue._model.errors import ConfigurationError
 from aioqueue._workers import signatures
@@ -123,7 +122,9 @@ class Handler:
                 stack.push(guard.notice)
                 return await self._call(function, values, threads, data)
 
-    async def _call(self, function: Any, values: dict[Any, Any], threads: Threads, data: Any) -> Any:
+    async def _call(
+        self, function: Any, values: dict[Any, Any], threads: Threads, data: Any
+    ) -> Any:
         if self._registration.is_async:
             result = self._invoke(function, values, data)
         else:
@@ -145,7 +146,9 @@ class Handler:
         finally:
             attempt.in_thread = False
             if not isinstance(result, CoroutineType):
-                attempt.interruption = None  # a thread cannot be stopped, so its real outcome counts
+                attempt.interruption = (
+                    None  # a thread cannot be stopped, so its real outcome counts
+                )
         if attempt.interruption is not None:
             result.close()
             raise asyncio.CancelledError

@@ -29,12 +29,14 @@ class Position:
     def reset(self) -> None:
         self.cursors = Cursors.head()
 
-    def next(self) -> Cursors:
-        at, id = self.cursors
+    def next(self, *, backlog: bool) -> Cursors:
+        """On a backlog a worker follows the others' front, unless it has gone back for something."""
+        at, id, follow = self.cursors
         for index, place in self._rewinds.items():
-            at[index], id[index] = min(place, (at[index], id[index]))
+            if place < (at[index], id[index]):
+                (at[index], id[index]), follow = place, False
         self._rewinds.clear()
-        return self.cursors
+        return Cursors(at, id, bool(follow) if backlog else None)
 
     def _rewind(self, index: int, place: tuple[float, int]) -> None:
         self._rewinds[index] = min(place, self._rewinds.get(index, (inf, 0)))

@@ -14,6 +14,8 @@ from aioqueue._storage.listener import listen
 from aioqueue._storage.store import Store
 
 _POLL_SECONDS = 1.0
+_BUSY_POLL_SECONDS = 3.0
+"""For a queue with a backlog, where a scan costs most and only finds stragglers."""
 _LONGEST_REST = 10.0
 _REST_FACTOR = 20
 """Polls scan from the head, which is slow beside an old transaction; they get 5% of the time."""
@@ -29,6 +31,7 @@ class Watcher:
         self._outage = outage
         self._loop = asyncio.get_running_loop()
         self._next_poll = inf
+        self._next_full_poll = 0.0
         self._sleeping: anyio.CancelScope | None = None
 
     async def run(self, since: float | None) -> None:
@@ -51,7 +54,14 @@ class Watcher:
 
     async def _poll(self, since: float | None) -> float:
         """Returns the seconds that it took the server."""
-        names = [name for name, drain in self._drains.items() if drain.report.ended is None]
+        now = self._loop.time()
+        if everything := now >= self._next_full_poll:
+            self._next_full_poll = now + _BUSY_POLL_SECONDS
+        names = [
+            name
+            for name, drain in self._drains.items()
+            if drain.report.ended is None and (everything or drain.feed.status != "more")
+        ]
         *firsts, last = await self._store.engine.rows("poll", names, since)
         for name, priority, at, id, wait in firsts:
             if wait > 0:
@@ -71,16 +81,20 @@ class Watcher:
 
     def _catch_up(self) -> None:
         """Make up for what was sent while nobody listened."""
+        self._next_full_poll = 0
         self._poll_in(0)
         for drain in self._drains.values():
             self._keeper.alert(drain)
 
     def _due(self, name: str, at: float, wait: float) -> None:
         if (drain := self._drains.get(name)) is not None:
-            if wait > 0 or not drain.feed.position.heard(at):
+            if wait > 0:
                 self._poll_in(wait)
-            if wait <= 0:
-                drain.feed.poke()
+                return
+            if not drain.feed.position.heard(at):
+                self._next_full_poll = 0
+                self._poll_in(0)
+            drain.feed.poke()
 
     def _alert(self, name: str) -> None:
         if (drain := self._drains.get(name)) is not None:

@@ -20,6 +20,8 @@ class Cursors(NamedTuple):
 
     at: list[float]
     id: list[int]
+    follow: bool | None = None
+    """Whether to skip to where other workers have come. None leaves their front alone."""
 
     @classmethod
     def head(cls) -> "Cursors":
@@ -75,12 +77,12 @@ async def exchange(
         msgspec.json.encode(results).decode() if results else None,
         msgspec.json.encode(others).decode() if others else None,
     )
-    status, wait, ids, data, created, details, size, cursor_at, cursor_id, missed, busy = reply
+    status, wait, ids, data, created, details, size, *place, missed, busy = reply
     claims = []
     if ids:
         details = [PLAIN if each is None else decode_details(each) for each in details]
         claims = list(map(Claim, ids, data, created, details, repeat(token)))
-    cursors = Cursors(cursor_at, cursor_id) if cursor_at else Cursors.head()
+    cursors = Cursors(*place) if place[0] else Cursors.head()
     return Reply(status, wait or 0, claims, size or 0, cursors, set(missed or ()), set(busy or ()))
 
 

@@ -15,7 +15,7 @@ LATE_TRANSACTIONS_A_SECOND = 10
 
 class Aioqueue(Driver):
     SETTINGS: ClassVar[dict[str, Any]] = {
-        "concurrency": 1000,
+        "concurrency": 100,
         "chunk": 10_000,
     }
 

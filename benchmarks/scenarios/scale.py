@@ -117,7 +117,7 @@ async def many_processes(lab: Lab) -> list[Figure]:
     one, workers = "one process", 3 if lab.quick else 32
 
     async def crowd() -> Sample:
-        sample = await drain(lab, lab.items(300_000), workers=workers, gated=True)
+        sample = await drain(lab, lab.items(1_000_000), workers=workers, gated=True)
         if not lab.quick and (sample["busy_workers"] or 0) < workers * 0.75:
             raise WrongResult(f"only {sample['busy_workers']} of {workers} processes got items")
         return sample

@@ -34,7 +34,8 @@ create table aioqueue.items (
 );
 
 -- Partial, so that the planner can pick it only for a statement that says `not blocked`.
-create index items_due on aioqueue.items (queue, priority, run_at, id) where not blocked;
+create index items_due on aioqueue.items (queue, priority, run_at, id)
+    with (deduplicate_items = off) where not blocked;
 create index items_blocked on aioqueue.items (queue, id) where blocked;
 create index items_by_key on aioqueue.items (queue, key, (blocked::integer), id)
     where key is not null;
@@ -102,6 +103,16 @@ create table aioqueue.queues (
     paused_until timestamptz,
     next_start timestamptz,
     spacing float8
+) with (fillfactor = 20);
+
+-- How far the workers on a backlog have come in each priority. Each would otherwise walk over
+-- all that the others have claimed since its own last claim.
+create table aioqueue.fronts (
+    queue text collate "C" not null,
+    priority smallint not null,
+    at float8 not null,
+    id bigint not null,
+    primary key (queue, priority)
 ) with (fillfactor = 20);
 
 create table aioqueue.schedules (

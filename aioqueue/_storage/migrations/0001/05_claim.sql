@@ -3,7 +3,7 @@
 -- start or, when throttled, until it is worth asking again.
 create type aioqueue.batch as (
     status text, wait float8, ids bigint[], data text[], created float8[], details text[],
-    bytes bigint, cursor_at float8[], cursor_id bigint[]
+    bytes bigint, cursor_at float8[], cursor_id bigint[], at_front boolean
 );
 
 -- A worker's place in each priority, highest first. Claims start there, past the dead and
@@ -48,11 +48,12 @@ $$;
 -- Claims up to `want` items or about 8 MiB. With `want` 0 it only says whether any is due.
 -- Items put off at or after `since` are left alone. `slots` and `spacing` are the limits across
 -- processes; under them a batch worker takes one batch, of `batch_size`, at a time.
+-- Large claims on a backlog take turns and move its front; with `follow` they start there.
 create function aioqueue.claim(
     queue_ text, token bigint, want integer, seconds float8, key_limit integer,
     cursor_at float8[] default null, cursor_id bigint[] default null, since float8 default null,
     slots integer default null, spacing_ float8 default null, batch_size integer default 1,
-    rewind timestamptz default null
+    rewind timestamptz default null, follow boolean default null
 ) returns aioqueue.batch
 language plpgsql /* pinned */ as $$
 declare
@@ -62,6 +63,7 @@ declare
     wakes boolean;
     paused boolean;
     opened record;
+    front record;
     rewind_id bigint := 0;
     places tid[];
     priorities smallint[];
@@ -78,7 +80,7 @@ begin
         return b;
     end if;
 
-    if wakes or slots is not null or spacing_ is not null then
+    if wakes or follow is not null or slots is not null or spacing_ is not null then
         -- Every statement after this one sees all that the lock's last holder did.
         perform pg_advisory_xact_lock(hashtextextended('aioqueue.' || queue_, 0));
         if wakes then
@@ -117,6 +119,13 @@ begin
             if (to_timestamp(cursor_at[p]), cursor_id[p]) >= (rewind, rewind_id) then
                 cursor_at[p] := date_part('epoch', rewind);
                 cursor_id[p] := rewind_id - 1;
+            end if;
+        end loop;
+    elsif follow then
+        for front in select 5 - priority as p, at, id from aioqueue.fronts where queue = queue_ loop
+            if (front.at, front.id) > (cursor_at[front.p], cursor_id[front.p]) then
+                cursor_at[front.p] := front.at;
+                cursor_id[front.p] := front.id;
             end if;
         end loop;
     end if;
@@ -187,6 +196,13 @@ begin
         if spacing_ is not null then
             b.wait := aioqueue.reserve(queue_, n, spacing_);
         end if;
+        if follow is not null then
+            insert into aioqueue.fronts as f
+            values (queue_, priorities[n], date_part('epoch', times[n]), b.ids[n])
+            on conflict (queue, priority) do update set at = excluded.at, id = excluded.id
+            where (excluded.at, excluded.id) > (f.at, f.id);
+            b.at_front := found;
+        end if;
         while n > 0 and cursor_at is not null loop
             cursor_at[5 - priorities[n]] := date_part('epoch', times[n]);
             cursor_id[5 - priorities[n]] := b.ids[n];
@@ -203,13 +219,14 @@ $$;
 -- replies, so a worker that has stopped reading its socket holds no locks.
 create procedure aioqueue.exchange(
     queue text, seconds float8, key_limit integer, keep float8, since float8, slots integer,
-    spacing float8, batch_size integer, cursor_at float8[], cursor_id bigint[], want integer,
-    token bigint, firsts bigint[], lasts bigint[], claims bigint[], results jsonb, others json,
+    spacing float8, batch_size integer, cursor_at float8[], cursor_id bigint[], follow boolean,
+    want integer, token bigint,
+    firsts bigint[], lasts bigint[], claims bigint[], results jsonb, others json,
     -- The fields of a batch, spelled out: a driver would have to look a composite type up.
     inout status text = null, inout wait float8 = null, inout new_ids bigint[] = null,
     inout data text[] = null, inout created float8[] = null, inout details text[] = null,
     inout bytes bigint = null, inout next_at float8[] = null, inout next_id bigint[] = null,
-    inout missed bigint[] = null, inout busy bigint[] = null
+    inout at_front boolean = null, inout missed bigint[] = null, inout busy bigint[] = null
 )
 language plpgsql as $$
 declare
@@ -224,9 +241,10 @@ begin
         from aioqueue.settle(queue, firsts, lasts, claims, results, others, keep, key_limit);
     end if;
     if want is not null then
-        select * into status, wait, new_ids, data, created, details, bytes, next_at, next_id
+        select *
+        into status, wait, new_ids, data, created, details, bytes, next_at, next_id, at_front
         from aioqueue.claim(queue, token, want, seconds, key_limit, cursor_at, cursor_id,
-            since, slots, spacing, batch_size, earliest);
+            since, slots, spacing, batch_size, earliest, follow);
     end if;
     commit;
 end

@@ -85,6 +85,7 @@ language plpgsql /* pinned */ as $$
 begin
     perform aioqueue.delete_items(queue_, null, null);
     delete from aioqueue.queues where name = queue_;
+    delete from aioqueue.fronts where queue = queue_;
     -- An item that committed meanwhile still needs its wake.
     delete from aioqueue.wakes where queue = queue_
         and not exists (select from aioqueue.items where queue = queue_ and blocked);
