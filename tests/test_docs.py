@@ -51,6 +51,34 @@ async def test_cron_over_http(project, app):
         assert (await client.post(url, headers={"authorization": "Bearer t"})).json() == {"q": 2}
 
 
+async def test_monitoring(project, fresh_dsn):
+    visit = """
+from starlette.testclient import TestClient
+print(TestClient(api).get("/admin/queues/").status_code)
+print(TestClient(api).get("/admin/queues/", auth=("ops", "pw")).status_code)
+"""
+    env = {"AIOQUEUE_DSN": fresh_dsn, "OPS_PASSWORD": "pw"}
+    process = await project.script(code("docs/how-to/monitoring.md") + visit, env=env).finish()
+    assert process.stdout.split() == ["ok", "401", "200"]
+
+
+async def test_what_changing_a_type_does_to_waiting_items(app):
+    await app.queue("q").create_items([{"kept": 1, "removed": 2}, {"renamed": 1}])
+    seen = []
+
+    @dataclasses.dataclass
+    class New:
+        kept: int
+        added: int = 5
+
+    @app.worker("q")
+    async def handle(data: New):
+        seen.append(data)
+
+    assert (await app.cron())["q"].retried == 1
+    assert seen == [New(1, 5)]
+
+
 async def test_a_worker_needs_only_the_documented_grants(
     app, make_app, postgres, dsn, conn, schema
 ):
