@@ -47,13 +47,19 @@ class NewItems:
 
 
 def prepare(queue: str, codec: Codec[T], values: Iterable[T], options: Options[T]) -> NewItems:
-    if isinstance(values, str | bytes | Mapping):
+    if not options and type(values) is tuple and len(values) == 1:  # the commonest call
+        text = codec.encode(values[0])
+        return NewItems({"queue": queue}, {"data": [text]}, len(text))
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise TypeError(
             f"create_items takes many payloads, not one {type(values).__name__}: use create_item"
         )
     new = NewItems({"queue": queue}, {"data": []})
     keyed: dict[str, Any] = {}
     if options:
+        if unknown := options.keys() - Options.__optional_keys__:
+            known = ", ".join([*Options.__annotations__, "connection"])
+            raise TypeError(f"{min(unknown)} is not an option of create_item; they are {known}")
         new.shared |= _shared(**options)
         keyed = {
             name: key for name in ("key", "unique_key") if (key := options.get(name)) is not None

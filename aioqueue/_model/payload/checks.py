@@ -87,7 +87,7 @@ def compare(value: Any, back: Any, untyped: Callable[[Path], bool], path: Path =
             families = (dict, list, tuple, set | frozenset)
             alike = any(isinstance(value, each) and isinstance(back, each) for each in families)
         if not alike:
-            hint = _hint(value, path) if untyped(path) else ""
+            hint = _hint(value, path) if untyped(path) else f": pass {_a(back)}"
             raise Misfit(f"is {_a(value)} but would come back as {_a(back)}{hint}", path)
     if parts is None or returned is None:
         if not _equal(value, back):
