@@ -57,6 +57,36 @@ begin
 end
 $$;
 
+-- The ids of all of a queue's items, narrowed by whichever arguments are given.
+-- Unlike a page, this reads the whole queue and so misses none.
+create function aioqueue.choose(queue_ text, ids bigint[], state_ text) returns bigint[]
+language plpgsql stable as $$
+begin
+    if ids is not null then
+        return array(
+            select id from aioqueue.states
+            where id = any(ids) and queue || '' = queue_ and (state_ is null or state = state_)
+            union all
+            select id from aioqueue.finished
+            where id = any(ids) and queue || '' = queue_ and (state_ is null or state = state_)
+        );
+    end if;
+    return array(
+        select id from (
+            select id from aioqueue.states
+            where queue = queue_ and not blocked and (state_ is null or state = state_)
+                and coalesce(state_ in ('ready', 'delayed', 'running'), true)
+            union all
+            select id from aioqueue.states
+            where queue = queue_ and blocked and (state_ is null or state = state_)
+                and coalesce(state_ in ('ready', 'delayed', 'blocked'), true)
+            union all
+            select aioqueue.page_finished(queue_, state_, 0, null)
+        ) _ order by id
+    );
+end
+$$;
+
 -- Removes items in any state. What waits for an unfinished one is cancelled.
 create function aioqueue.delete_items(queue_ text, ids_ bigint[], state_ text) returns integer
 language plpgsql /* pinned */ as $$

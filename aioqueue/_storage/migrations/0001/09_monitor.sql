@@ -47,7 +47,8 @@ begin
             select count(*), min(since) from (
                 select least(run_at, late_since)
                 from aioqueue.unfinished
-                where queue = queue_ and priority = p and not blocked and run_at <= now_ and not held
+                where queue = queue_ and priority = p and not blocked
+                    and run_at <= now_ and not held
                 order by run_at, id limit most
             ) _ (since)
         ) _ (n, since)
@@ -110,7 +111,9 @@ returns table (
 language plpgsql stable /* pinned */ as $$
 #variable_conflict use_column
 declare
-    glance aioqueue.tally[] := array(select aioqueue.count_queue(q, 50) from aioqueue.queue_names() q);
+    glance aioqueue.tally[] := array(
+        select aioqueue.count_queue(q, 50) from aioqueue.queue_names() q
+    );
     share integer := (select budget / greatest(sum(cardinality(cut)), 1) from unnest(glance));
     t aioqueue.tally;
 begin
@@ -233,10 +236,12 @@ language sql stable as $$
     select name, queue, expression, timezone, next_at, seen_at from aioqueue.schedules
 $$;
 
--- Outcomes in the last `steps` whole steps, numbered from 0 at `start`. Steps with none are left out.
+-- Outcomes in the last `steps` whole steps, numbered from 0 at `start`.
+-- Steps with none are left out.
 create function aioqueue.list_throughput(queue_ text, step integer, steps integer)
 returns table (
-    queue text, start timestamptz, places integer[], done bigint[], retried bigint[], failed bigint[]
+    queue text, start timestamptz, places integer[],
+    done bigint[], retried bigint[], failed bigint[]
 )
 language plpgsql stable /* pinned */ as $$
 #variable_conflict use_column
@@ -276,8 +281,10 @@ begin
     select q, g.* from unnest(names) q, lateral (
         select line, array_agg(id), max(finished_at), sum(count(*)) over () = most
         from (
-            select id, finished_at, split_part(substr(coalesce(error, ''), 1, 300), E'\n', 1) as line
-            from aioqueue.finished where queue = q and state between 'failed' and 'failed' and id > 0
+            select id, finished_at,
+                split_part(substr(coalesce(error, ''), 1, 300), E'\n', 1) as line
+            from aioqueue.finished
+            where queue = q and state between 'failed' and 'failed' and id > 0
             order by state desc, id desc limit most
         ) _
         group by line
