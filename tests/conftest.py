@@ -1,4 +1,4 @@
-"""The test rig. Every test runs on a real Postgres, which the session starts on loopback.
+"""The test rig. Every test runs on a real Postgres, which pytest starts on loopback.
 
 AIOQUEUE_POSTGRES_BIN chooses it: a bin directory, or `wheel`. Each xdist worker has its own.
 
@@ -16,6 +16,7 @@ AIOQUEUE_POSTGRES_BIN chooses it: a bin directory, or `wheel`. Each xdist worker
                      spawn("work") and script(source) with `await process.line("text")`
 
 Wait with `await eventually(lambda: ...)` from `tests.support`, never with a sleep.
+`tests.support.items` and `tests.support.workers` hold what the suites share.
 """
 
 import asyncio

@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from aioqueue import App, ConfigurationError, DatabaseUnavailable, SchemaError
-from tests.core.helpers import collect, payloads
 from tests.support import eventually
+from tests.support.items import payloads
+from tests.support.workers import collect
 
 
 async def test_it_opens_nothing_until_entered_and_closes_everything(make_app, relay):

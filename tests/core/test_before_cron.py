@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.core.helpers import collect
+from tests.support.workers import collect
 
 
 async def test_a_hook_enqueues_and_edits_for_one_run_only(make_app):

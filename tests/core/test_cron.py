@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import pytest
 
 from aioqueue import DelayedRequeue, FailItem, Requeue, SuspendQueue, UnknownQueue, current_item
-from tests.core.helpers import claim_all, collect, outcome, payloads
 from tests.support import eventually
+from tests.support.items import claim_all, payloads
+from tests.support.workers import collect, outcome
 
 
 @pytest.fixture(params=["cron", "run"])

@@ -3,9 +3,10 @@
 import pytest
 
 from aioqueue import ConfigurationError, DatabaseUnavailable, complete
-from tests.core.helpers import collect, outcome, payloads
 from tests.support import eventually
+from tests.support.items import payloads
 from tests.support.postgres import Server
+from tests.support.workers import collect, outcome
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from tests.core.helpers import claim_all, collect, forever, outcome
+from tests.support.items import claim_all
+from tests.support.workers import collect, forever, outcome
 
 
 async def first_to_start(run):

@@ -7,7 +7,7 @@ import pytest
 
 import aioqueue
 from aioqueue import ConfigurationError
-from tests.core.helpers import outcome
+from tests.support.workers import outcome
 
 WORKER = "import aioqueue\n@aioqueue.worker({!r}, cron_time=7)\nasync def work(data: int): ...\n"
 

@@ -3,7 +3,7 @@
 import logging
 
 from aioqueue import SuspendQueue
-from tests.core.helpers import Point, collect
+from tests.support.workers import Point, collect
 
 
 async def test_a_good_run_is_quiet_and_configures_nothing(app, caplog, capsys):

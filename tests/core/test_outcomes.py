@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from aioqueue import DelayedRequeue, FailItem, Requeue, SuspendQueue, current_item
-from tests.core.helpers import Point, claim_all, collect, forever, outcome, payloads
 from tests.support import eventually
+from tests.support.items import claim_all, payloads
+from tests.support.workers import Point, collect, forever, outcome
 
 
 def raising(app, *errors, plain=False, **options):

@@ -1,16 +1,30 @@
 """The queue API. Each test runs through the async methods and through `queue.sync`."""
 
 import asyncio
+import inspect
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
 from aioqueue import FailItem, PayloadError
-from tests.core.helpers import InThread, Point, claim_all, payloads
 from tests.support import eventually
+from tests.support.items import claim_all, payloads
+from tests.support.workers import Point
 
 HOUR = timedelta(hours=1)
 HANDLES = [("delete_item",), ("release_item",), ("delay_item", 60), ("renew_item", 60)]
+
+
+class InThread:
+    """A `queue.sync` that is awaited, so that one test serves both interfaces."""
+
+    def __init__(self, queue):
+        self._sync = queue.sync
+
+    def __getattr__(self, name):
+        method = getattr(self._sync, name)
+        assert not inspect.iscoroutinefunction(method)
+        return lambda *args, **kwargs: asyncio.to_thread(method, *args, **kwargs)
 
 
 @pytest.fixture(params=["async", "sync"])

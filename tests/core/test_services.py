@@ -9,7 +9,7 @@ from typing import Annotated
 import pytest
 
 from aioqueue import App, ConfigurationError, QueueWorker, WorkerDefinition, current_item
-from tests.core.helpers import outcome
+from tests.support.workers import outcome
 
 
 class Client: ...

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from aioqueue import QueueWorker, SuspendQueue
-from tests.core.helpers import collect, forever, outcome
 from tests.support import eventually
+from tests.support.workers import collect, forever, outcome
 
 
 def traced(app, errors=None, **options):

@@ -5,7 +5,8 @@ import inspect
 import pytest
 
 from aioqueue import ConfigurationError, Queue
-from tests.core.helpers import claim_all, outcome
+from tests.support.items import claim_all
+from tests.support.workers import outcome
 
 
 def test_it_has_every_method_and_needs_no_loop_or_open_app(make_app):

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from aioqueue import current_item
-from tests.core.helpers import outcome
 from tests.support import eventually
+from tests.support.workers import outcome
 
 
 async def test_concurrency_sets_the_number_of_threads(app):

@@ -4,7 +4,7 @@ import asyncpg
 import pytest
 
 from aioqueue import PayloadError
-from tests.core.helpers import claim_all, payloads
+from tests.support.items import claim_all, payloads
 
 
 @pytest.mark.parametrize("reliable", [True, False])

@@ -11,7 +11,7 @@ import pytest
 
 import aioqueue
 from aioqueue import ConfigurationError, PayloadError, QueueWorker, UnknownQueue, WorkerDefinition
-from tests.core.helpers import Point, collect, outcome
+from tests.support.workers import Point, collect, outcome
 
 T = TypeVar("T")
 K = TypeVar("K")

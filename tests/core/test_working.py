@@ -8,8 +8,9 @@ import time
 
 import pytest
 
-from tests.core.helpers import claim_all, collect, forever, outcome
 from tests.support import eventually
+from tests.support.items import claim_all
+from tests.support.workers import collect, forever, outcome
 
 
 async def test_it_serves_every_queue_or_those_named(app):

@@ -11,8 +11,10 @@ from collections import Counter
 import pytest
 
 from aioqueue import App, DelayedRequeue, FailItem
-from tests.faults.rig import Gate, backends, register
+from tests.faults.rig import register
+from tests.support.backends import backends
 from tests.support.waiting import wait_until
+from tests.support.workers import Gate
 
 SMALL, LARGE = 1_000, 100_000
 TABLES = ["items", "finished", "edges", "wakes", "leases"]

@@ -9,8 +9,10 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from tests.faults.rig import Gate, backends, register, waiting_for_locks
+from tests.faults.rig import register
 from tests.support import eventually
+from tests.support.backends import backends, waiting_for_locks
+from tests.support.workers import Gate
 
 
 async def by_asyncio(call, delay):

@@ -4,13 +4,15 @@ import time
 
 import pytest
 
-from tests.faults.rig import KINDS, Gate, register
+from tests.faults.rig import KINDS, register
 from tests.support import eventually
+from tests.support.workers import Gate
 
 
 async def test_cron_alone_repairs_a_killed_worker_one_lease_later(app, project):
     project.write_app("""
-        from tests.faults.rig import KINDS, register
+        from tests.faults.rig import KINDS
+from tests.faults.rig import register
 
         async def act(data):
             print("started")

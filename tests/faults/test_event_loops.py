@@ -7,9 +7,12 @@ import anyio
 import pytest
 
 from aioqueue import ConfigurationError
-from tests.faults.rig import Gate, backends, emptied, register
+from tests.faults.rig import register
 from tests.faults.tour import tour
 from tests.support import eventually
+from tests.support.backends import backends
+from tests.support.items import emptied
+from tests.support.workers import Gate
 
 
 async def test_working_may_be_left_in_another_task(make_app, postgres):

@@ -5,8 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import time_machine
 
-from tests.faults.rig import Gate, emptied, register, running
+from tests.faults.rig import register, running
 from tests.support import eventually
+from tests.support.items import emptied
+from tests.support.workers import Gate
 
 
 async def fail(data):

@@ -4,10 +4,12 @@ import asyncio
 
 import pytest
 
-from tests.faults.rig import Gate, emptied, register
+from tests.faults.rig import register
 from tests.support import eventually
 from tests.support.addresses import through
+from tests.support.items import emptied
 from tests.support.relay import Relay
+from tests.support.workers import Gate
 
 
 @pytest.mark.parametrize("old_primary", ["read-only", "down"])

@@ -7,7 +7,9 @@ import asyncpg
 import pytest
 
 from aioqueue import App
-from tests.faults.rig import Gate, emptied, register, running
+from tests.faults.rig import register, running
+from tests.support.items import emptied
+from tests.support.workers import Gate
 
 
 @dataclass

@@ -9,7 +9,9 @@ import pydantic
 import pytest
 
 from aioqueue import DelayedRequeue, FailItem, SuspendQueue, set_progress
-from tests.faults.rig import Gate, emptied, register
+from tests.faults.rig import register
+from tests.support.items import emptied
+from tests.support.workers import Gate
 
 UNSTORABLE = {"nul": "a\0b", "surrogate": "a\ud800b", "huge": "x" * 10_000_000}
 MARKUP = "<b>'\"; drop table items; --$1 %s {0} \\u0000 \x1b[31m\n[red]é"

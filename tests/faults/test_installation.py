@@ -5,10 +5,12 @@ import asyncio
 import pytest
 
 from aioqueue import SchemaError
-from tests.faults.rig import Gate, backends, register, waiting_for_locks
+from tests.faults.rig import register
 from tests.faults.tour import tour
 from tests.support import eventually
+from tests.support.backends import backends, waiting_for_locks
 from tests.support.postgres import ROLE
+from tests.support.workers import Gate
 
 PRODUCER = """
     import asyncio, os

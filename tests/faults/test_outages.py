@@ -8,17 +8,11 @@ import time
 import pytest
 
 from aioqueue import DatabaseUnavailable, FailItem
-from tests.faults.rig import (
-    Gate,
-    backends,
-    complaints,
-    emptied,
-    in_state,
-    register,
-    running,
-    waiting_for_locks,
-)
+from tests.faults.rig import register, running
 from tests.support import eventually
+from tests.support.backends import backends, waiting_for_locks
+from tests.support.items import emptied, in_state
+from tests.support.workers import Gate, complaints
 
 
 @pytest.mark.parametrize("fault", ["cut", "drop_replies"])

@@ -5,9 +5,12 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.faults.rig import Gate, complaints, emptied, register, waiting_for_locks
+from tests.faults.rig import register
 from tests.faults.tour import tour
 from tests.support import eventually
+from tests.support.backends import waiting_for_locks
+from tests.support.items import emptied
+from tests.support.workers import Gate, complaints
 
 
 @pytest.mark.parametrize("isolation", ["read committed", "repeatable read"])

@@ -4,15 +4,16 @@ import asyncio
 
 import pytest
 
-from tests.faults.rig import waiting_for_locks
 from tests.support import eventually
 from tests.support.addresses import free_port
+from tests.support.backends import waiting_for_locks
 
 # Far below the leases and handlers here, with room for a busy machine.
 SOON = 12
 
 TASKS = """
-    from tests.faults.rig import KINDS, register
+    from tests.faults.rig import KINDS
+from tests.faults.rig import register
 
     async def act(data):
         print("started", data)

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import pytest
 
 from aioqueue import ConfigurationError, DelayedRequeue, FailItem, Requeue, SuspendQueue
-from tests.faults.rig import Gate, emptied, register, running
+from tests.faults.rig import register, running
 from tests.support import eventually
+from tests.support.items import emptied
+from tests.support.workers import Gate
 
 
 class Unprintable(Exception):

@@ -3,8 +3,9 @@
 import asyncio
 
 from aioqueue import current_item, set_progress
-from tests.faults.rig import KINDS, MODES, emptied, register, running
+from tests.faults.rig import KINDS, MODES, register, running
 from tests.support import eventually
+from tests.support.items import emptied
 
 
 async def tour(app):

@@ -1,10 +1,10 @@
 """Two apps with the same workers. They share only the database, as two processes would."""
 
 import asyncio
-from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from tests.support import eventually
+from tests.support.items import emptied
 
 
 class Fleet:
@@ -78,54 +78,3 @@ class Fleet:
         async with self.running():
             for queue in queues:
                 await emptied(queue)
-
-
-class Gauge:
-    """Counts what is inside `with gauge.inside(name)`, and keeps the peak."""
-
-    def __init__(self):
-        self.now = Counter()
-        self.peak = Counter()
-
-    @contextmanager
-    def inside(self, name=None):
-        self.now[name] += 1
-        self.peak[name] = max(self.peak[name], self.now[name])
-        try:
-            yield
-        finally:
-            self.now[name] -= 1
-
-
-async def emptied(queue):
-    async def empty():
-        return await queue.number_of_items() == 0
-
-    await eventually(empty)
-
-
-async def states(queue, *ids):
-    """The state of each item; None for one that left no record."""
-    return [item and item.state for item in [await queue.get_item(id) for id in ids]]
-
-
-async def reaches(queue, id, state):
-    async def arrived():
-        return await states(queue, id) == [state]
-
-    await eventually(arrived)
-
-
-async def crash(queue, count=1):
-    """Do to the next items what a dying worker does: claim them, and let the lease lapse."""
-    items = await queue.claim_items(count, lease_time=0.01)
-    assert len(items) == count
-    for item in items:
-        await reaches(queue, item.id, "ready")
-    return items
-
-
-async def waits_for_lock(observer, count=1):
-    """Return once `count` statements of this role are waiting for a lock."""
-    query = "select count(distinct pid) >= $1 from pg_locks where not granted"
-    await eventually(lambda: observer.fetchval(query, count))

@@ -7,8 +7,8 @@ import pytest
 
 import aioqueue
 from aioqueue import FailItem
-from tests.flow.fleet import crash, emptied, reaches, states
 from tests.support import eventually
+from tests.support.items import crash, emptied, reaches, states
 
 
 async def fail(data):

@@ -10,8 +10,9 @@ import pytest
 
 import aioqueue
 from aioqueue import BatchWorker, ConfigurationError, DelayedRequeue, FailItem, QueueWorker
-from tests.flow.fleet import Gauge, crash, emptied
 from tests.support import eventually
+from tests.support.items import crash, emptied
+from tests.support.workers import Gauge, forever
 
 
 @dataclass
@@ -95,7 +96,7 @@ async def test_a_payload_that_does_not_fit_fails_alone(fleet):
 async def test_an_item_that_hangs_its_batch_times_out_alone(fleet):
     async def handler(data):
         if 1 in data:
-            await asyncio.Event().wait()
+            await forever()
 
     queue = fleet.serve(handler, batch_size=4, timeout=0.3, max_attempts=1)
     await queue.create_items(range(4))

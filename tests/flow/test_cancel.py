@@ -7,8 +7,9 @@ import threading
 import pytest
 
 from aioqueue import DelayedRequeue, FailItem, Requeue, SuspendQueue
-from tests.flow.fleet import emptied, reaches, states
 from tests.support import eventually
+from tests.support.items import emptied, reaches, states
+from tests.support.workers import forever
 
 
 async def test_items_that_wait_in_any_way_are_cancelled_and_stay_visible(fleet):
@@ -42,7 +43,7 @@ async def test_a_running_handler_is_interrupted_long_before_its_renewal(fleet):
 
     async def handler(data):
         started.set()
-        await asyncio.Event().wait()
+        await forever()
 
     queue = fleet.serve(handler, lease_time=600, cron_time=600)
     id = await queue.create_item(1)
@@ -59,7 +60,7 @@ async def test_the_key_and_the_slot_are_held_until_the_handler_has_stopped(fleet
         events.append(data)
         if data == "first":
             try:
-                await asyncio.Event().wait()
+                await forever()
             finally:
                 await asyncio.sleep(0.5)  # time enough for a successor that would not wait
                 events.append("cleaned up")
@@ -121,7 +122,7 @@ async def test_the_rest_of_an_interrupted_batch_runs_again_uncharged(fleet):
     async def handler(data):
         batches.append(data)
         if "b" in data:
-            await asyncio.Event().wait()
+            await forever()
 
     queue = fleet.serve(handler, batch_size=3, keep_done=60, lease_time=6)
     _, b, _ = await queue.create_items(list("abc"))

@@ -8,8 +8,8 @@ import pytest
 
 import aioqueue
 from aioqueue import LeaseLost
-from tests.flow.fleet import emptied, states
 from tests.support import eventually
+from tests.support.items import emptied, states
 
 
 @pytest.fixture

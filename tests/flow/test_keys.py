@@ -8,8 +8,9 @@ from operator import itemgetter
 import pytest
 
 from aioqueue import DelayedRequeue, FailItem, Requeue, SuspendQueue
-from tests.flow.fleet import Gauge, crash, emptied, reaches, states
 from tests.support import eventually
+from tests.support.items import crash, emptied, reaches, states
+from tests.support.workers import Gauge
 
 
 async def test_each_key_runs_in_order_one_at_a_time(fleet):

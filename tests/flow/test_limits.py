@@ -6,8 +6,9 @@ from time import monotonic
 import pytest
 
 from aioqueue import ConfigurationError
-from tests.flow.fleet import Gauge, emptied
 from tests.support import eventually
+from tests.support.items import emptied
+from tests.support.workers import Gauge
 
 
 def assert_paced(starts, began, spacing):

@@ -3,8 +3,8 @@
 import asyncio
 from time import monotonic
 
-from tests.flow.fleet import emptied, reaches, states
 from tests.support import eventually
+from tests.support.items import emptied, reaches, states
 
 
 async def test_a_paused_queue_takes_items_and_starts_none(fleet):

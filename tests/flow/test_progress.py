@@ -8,6 +8,7 @@ import pytest
 import aioqueue
 from aioqueue import DelayedRequeue, FailItem, PayloadError, Requeue
 from tests.support import eventually
+from tests.support.workers import forever
 
 
 async def shows(queue, id, progress):
@@ -81,7 +82,7 @@ async def test_progress_survives_the_deadline(app):
     @app.worker("jobs", cron_time=3, grace=0)
     async def handler(data):
         aioqueue.set_progress(7)
-        await asyncio.Event().wait()
+        await forever()
 
     id = await app.queue("jobs").create_item(None)
     await app.cron()
@@ -94,7 +95,7 @@ async def test_progress_survives_a_crash(fleet, project):
         @app.worker("jobs", lease_time=2)
         async def handler(data):
             set_progress(7)
-            await asyncio.Event().wait()
+            await forever()
     """)
 
     async def handler(data):

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from aioqueue import FailItem
-from tests.flow.fleet import reaches
 from tests.support import eventually
+from tests.support.items import reaches
 
 
 async def double(data):

@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from aioqueue import DelayedRequeue, FailItem, Requeue
-from tests.flow.fleet import crash, emptied, states, waits_for_lock
 from tests.support import eventually
+from tests.support.backends import waiting_for_locks
+from tests.support.items import crash, emptied, states
 
 MODES = ["keep", "replace", "debounce"]
 SOON, LATER = (datetime.now(UTC) + timedelta(days=days) for days in (1, 2))
@@ -96,12 +97,12 @@ async def test_a_rolled_back_replacement_leaves_the_twin_as_it_was(fleet, conn):
 
 
 @pytest.mark.parametrize(("ending", "data"), [("commit", "first"), ("rollback", "second")])
-async def test_a_duplicate_waits_for_an_uncommitted_twin(app, conn, ending, data):
+async def test_a_duplicate_waits_for_an_uncommitted_twin(app, conn, postgres, ending, data):
     queue = app.queue("jobs")
     await conn.execute("begin")
     await queue.create_item("first", unique_key="u", connection=conn)
     second = asyncio.create_task(queue.create_item("second", unique_key="u"))
-    await waits_for_lock(conn)
+    await eventually(lambda: waiting_for_locks(postgres))
     await app.queue("other").create_item("is not held up")
     await conn.execute(ending)
     assert (await queue.get_item(await second)).data == data
