@@ -30,7 +30,7 @@ class Position:
         self.cursors = Cursors.head()
 
     def next(self, *, backlog: bool) -> Cursors:
-        """On a backlog a worker follows the others' front, unless it has gone back for something."""
+        """On a backlog a worker follows the others' front, unless it has gone back."""
         at, id, follow = self.cursors
         for index, place in self._rewinds.items():
             if place < (at[index], id[index]):
