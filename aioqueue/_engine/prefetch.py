@@ -18,7 +18,7 @@ class Prefetch:
     def finished(self, count: int, busy_seconds: float) -> None:
         if count and busy_seconds > 0:
             rate = self._concurrency * count / busy_seconds
-            window = min(max(1.5 * self._round_trip, 0.01), 0.25)
+            window = min(max(1.5 * self._round_trip, 0.02), 0.25)
             # One quick item says little about the next thousand.
             self._recent = max(count, 0.8 * self._recent)
             self.items = int(min(rate * window, 4 * self._recent, self.fitting, MOST_ITEMS))
