@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from benchmarks.lab import Lab
 from benchmarks.results import Figure
-from benchmarks.scenarios import draining, enqueueing, flow, long, scale
+from benchmarks.scenarios import draining, enqueueing, flow, long, scale, sizing
 
 Scenario = Callable[[Lab], Awaitable[list[Figure]]]
 
@@ -29,6 +29,7 @@ SHORT: dict[str, Scenario] = {
     "keep-done": flow.keep_done,
     "fan-in": flow.fan_in,
     "rate-limit": flow.rate_limit,
+    "footprint": sizing.footprint,
 }
 LONG: dict[str, Scenario] = {
     "sustained": long.sustained,
