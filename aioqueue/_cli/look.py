@@ -13,9 +13,8 @@ from aioqueue._cli.command import command, json_option, warn_if_unknown
 from aioqueue._cli.mistakes import UNHEALTHY
 from aioqueue._cli.runs import summary
 from aioqueue._cli.tables import Cell, print_table
+from aioqueue._model.health import COUNTED_STATES
 from aioqueue._model.item import STATES
-
-_COUNTS = ("ready", "delayed", "running", "blocked", "failed")
 
 
 @command("list", migrates=False)
@@ -118,7 +117,7 @@ async def show(app: App, id: int, as_json: bool) -> None:
 def _print_queues(state: Health) -> None:
     rows: list[list[Cell]] = []
     for name, queue in state.queues.items():
-        counts = [getattr(queue, count) for count in _COUNTS]
+        counts = [getattr(queue, count) for count in COUNTED_STATES]
         notes = {
             "paused": queue.paused,
             "no worker": not queue.has_worker,
@@ -128,7 +127,7 @@ def _print_queues(state: Health) -> None:
         noted = ", ".join(note for note, applies in notes.items() if applies)
         rows.append([name, title, *counts, queue.lag, queue.workers, noted])
     if rows:
-        print_table(["queue", "title", *_COUNTS, "lag", "workers", "notes"], rows)
+        print_table(["queue", "title", *COUNTED_STATES, "lag", "workers", "notes"], rows)
     else:
         output.say("there are no queues yet")
 

@@ -9,6 +9,7 @@ import click
 from aioqueue import App, Queue, RawJSON, State
 from aioqueue._cli import output
 from aioqueue._cli.command import command, json_option, warn_if_unknown
+from aioqueue._model.health import COUNTED_STATES
 from aioqueue._model.item import STATES
 
 Change = Callable[[Queue[Any], Sequence[int] | None, State | None], Awaitable[int]]
@@ -76,9 +77,7 @@ async def delete(queue: Queue[Any], ids: Sequence[int] | None, state: State | No
     return await queue.delete_items(ids, state, everything=True)
 
 
-@_changes_items(
-    "cancelled", ["ready", "delayed", "running", "blocked", "failed"], "unfinished and failed"
-)
+@_changes_items("cancelled", COUNTED_STATES, "unfinished and failed")
 async def cancel(queue: Queue[Any], ids: Sequence[int] | None, state: State | None) -> int:
     """Cancel items, running ones too, and what waits for them."""
     if ids and not state:
@@ -87,10 +86,13 @@ async def cancel(queue: Queue[Any], ids: Sequence[int] | None, state: State | No
         found = [await queue.get_item(id) for id in ids]
         return await queue.cancel_items(each.id for each in found if each and each.state == state)
     # Chosen first, since cancelling one item changes the state of those behind it.
-    chosen = [0]
-    while page := await queue.items(state, limit=1000, after=chosen[-1]):
-        chosen += [item.id for item in page]
-    return await queue.cancel_items(chosen[1:])
+    chosen: list[int] = []
+    listed = None if state == "running" else state  # that listing is a bounded search
+    last = 0
+    while page := await queue.items(listed, limit=1000, after=last):
+        chosen += [item.id for item in page if state in (None, item.state)]
+        last = page[-1].id
+    return await queue.cancel_items(chosen)
 
 
 @command()

@@ -11,8 +11,7 @@ from aioqueue._cli.command import command, json_option
 from aioqueue._cli.mistakes import COULD_NOT
 from aioqueue._cli.stop import Stop
 from aioqueue._cli.tables import Cell, print_table
-
-OUTCOMES = ("done", "retried", "failed", "requeued", "released")
+from aioqueue._model.report import OUTCOMES
 
 quiet_option = click.option(
     "--quiet", "-q", is_flag=True, help="Print only warnings and errors, as suits a crontab."

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, Unpack, overload
 
 from aioqueue._model import checks, codecs
-from aioqueue._model.errors import ConfigurationError, UnknownQueue
+from aioqueue._model.errors import ConfigurationError, PayloadError, UnknownQueue
 from aioqueue._model.payload import Codec
 from aioqueue._model.schedule import Schedule
 from aioqueue._workers.definition import WorkerDefinition, WorkerOptions
@@ -110,7 +110,10 @@ class Declarations:
     ) -> None:
         """Enqueue `data` at each tick of a cron expression, once however many processes run."""
         target, registration = self._registry.find(queue)
-        text = self._codec(queue, registration).encode(data)
+        try:
+            text = self._codec(queue, registration).encode(data)
+        except PayloadError as error:
+            raise PayloadError(f"The schedule of {target!r} needs other data=. {error}") from None
         if name is None:
             name = f"{target} {expression} {timezone}"
             if name in self._schedules:

@@ -1,5 +1,7 @@
 """The commands that change items, queues and the schema."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.cli.support import GREETER, Terminal, mistake
@@ -120,3 +122,14 @@ async def test_every_command_covers_a_second_database(project, own_server, make_
     assert "incomplete" in (await project.run("list", code=1)).stderr
     assert "cannot reach" in (await project.run("health", code=3)).stdout
     assert "cannot reach" in (await project.run("cron", code=1)).stderr
+
+
+async def test_cancel_reaches_a_running_item_however_far_it_is_overtaken(project, app):
+    project.write_app()
+    queue = app.queue("q")
+    await queue.create_item(0)
+    item = await queue.claim_item(600)
+    await queue.create_items(range(25_000), run_at=item.created_at - timedelta(days=1))
+    cancel = await project.run("cancel", "q", "--state", "running", "--yes")
+    assert cancel.stdout == "cancelled 1 item of q\n"
+    assert not await queue.renew_item(item)

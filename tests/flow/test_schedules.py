@@ -156,5 +156,5 @@ def test_the_data_must_fit_the_worker(make_app):
     @app.worker("jobs")
     async def handler(data: int): ...
 
-    with pytest.raises(PayloadError):
+    with pytest.raises(PayloadError, match="schedule of 'jobs' needs other data="):
         app.schedule(handler, YEARLY, "text")
