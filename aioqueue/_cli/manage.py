@@ -16,7 +16,7 @@ Change = Callable[[Queue[Any], Sequence[int] | None, State | None], Awaitable[in
 
 
 def _changes_items(
-    past: str, states: Sequence[State], whole: str
+    past: str, states: Sequence[str], whole: str
 ) -> Callable[[Change], click.Command]:
     """Make a command that chooses items, asks, and says how many `change` changed."""
 
