@@ -11,8 +11,7 @@ from tests.support.workers import Gate
 
 async def test_cron_alone_repairs_a_killed_worker_one_lease_later(app, project):
     project.write_app("""
-        from tests.faults.rig import KINDS
-from tests.faults.rig import register
+        from tests.faults.rig import KINDS, register
 
         async def act(data):
             print("started")

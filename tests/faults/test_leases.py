@@ -13,8 +13,7 @@ from tests.support.workers import Gate, complaints
 @pytest.mark.parametrize("command", ["work", "cron"])
 async def test_a_worker_that_wakes_after_its_lease_changes_nothing(app, project, command):
     project.write_app("""
-        from tests.faults.rig import KINDS
-from tests.faults.rig import register
+        from tests.faults.rig import KINDS, register
 
         async def act(data):
             print("started", data, file=sys.stderr)
@@ -73,8 +72,7 @@ async def test_a_stale_holder_cannot_settle_or_renew_by_hand(app):
 
 async def test_a_handler_that_outlasts_its_lease_starts_once(app, project):
     project.write_app("""
-        from tests.faults.rig import KINDS
-from tests.faults.rig import register
+        from tests.faults.rig import KINDS, register
 
         async def act(data):
             print("started")

@@ -12,8 +12,7 @@ from tests.support.backends import waiting_for_locks
 SOON = 12
 
 TASKS = """
-    from tests.faults.rig import KINDS
-from tests.faults.rig import register
+    from tests.faults.rig import KINDS, register
 
     async def act(data):
         print("started", data)
