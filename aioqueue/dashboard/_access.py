@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from aioqueue import ConfigurationError
 
-Auth = Callable[[Request], object] | Literal["none"] | None
+Auth = Callable[[Request], object] | Literal["none"]
 """A function of the request, plain or async, that returns true, false or a response to send."""
 
 _HEADERS = {
@@ -57,9 +57,10 @@ class Guard:
     """Lets through only what is allowed, and adds the protective headers to every response."""
 
     def __init__(self, app: ASGIApp, auth: Auth, hosts: Iterable[str] | None) -> None:
-        if not (auth is None or auth == "none" or callable(auth)):
+        # None is what a missing setting gives, so it must not open the door.
+        if not (auth == "none" or callable(auth)):
             raise ConfigurationError(
-                "auth must be basic_auth(user, password), a function of the request, or None"
+                'auth must be basic_auth(user, password), a function of the request, or "none"'
             )
         if isinstance(hosts, str):
             hosts = [hosts]

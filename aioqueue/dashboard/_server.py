@@ -30,7 +30,7 @@ async def serve(
             raise ConfigurationError(
                 f"on {host!r} anyone could read and delete items: choose an auth, or use 127.0.0.1"
             )
-        auth = None
+        auth = "none"
     if is_loopback(host) and not callable(auth):
         allowed_hosts = allowed_hosts or ()
     site = create_dashboard(app, auth=auth, allowed_hosts=allowed_hosts)

@@ -26,7 +26,7 @@ def create_dashboard(
     """An ASGI app that shows and manages the queues of `app`, under any prefix.
 
     - `auth`: `basic_auth(user, password)`; a function of the Starlette request that returns
-      true, false or a response; or None, if something in front of it checks who is asking.
+      true, false or a response; or "none", if something in front of it checks who is asking.
     - `allowed_hosts`: if given, the host names besides loopback that requests may use.
     """
     cache = PageCache()

@@ -17,7 +17,7 @@ def client_for(site, base_url="http://ops.test", **options):
 
 @pytest.fixture
 async def client(app):
-    async with client_for(create_dashboard(app, auth=None)) as client:
+    async with client_for(create_dashboard(app, auth="none")) as client:
         yield client
 
 

@@ -16,7 +16,7 @@ PAUSE = "/act?do=pause&queue=q"
 async def test_auth_is_an_explicit_choice(app):
     with pytest.raises(TypeError, match="auth"):
         create_dashboard(app)
-    for wrong in (True, "secret", ("user", "password")):
+    for wrong in (None, True, "secret", ("user", "password")):
         with pytest.raises(ConfigurationError, match="auth must be"):
             create_dashboard(app, auth=wrong)
     with pytest.raises(ConfigurationError, match="password"):

@@ -58,7 +58,7 @@ async def test_users_text_stays_text_on_every_page_under_a_prefix(app, fail):
     await fail(MARKUP, MARKUP)
     await app.queue(MARKUP).create_items([MARKUP] * 2, key=MARKUP, delay=60)
     app.schedule(MARKUP, "0 0 1 1 *", MARKUP, name=MARKUP)
-    host = Starlette(routes=[Mount("/admin/queues", create_dashboard(app, auth=None))])
+    host = Starlette(routes=[Mount("/admin/queues", create_dashboard(app, auth="none"))])
     async with client_for(host) as client, app.working():
         await eventually(app.processes)
         pages = await crawl(client, "/admin/queues/")
@@ -197,13 +197,13 @@ async def test_wrong_addresses(client, address, status):
 
 
 async def test_an_app_that_is_not_open_is_read_without_migrating(make_app, conn, schema):
-    async with client_for(create_dashboard(make_app(), auth=None)) as client:
+    async with client_for(create_dashboard(make_app(), auth="none")) as client:
         await crawl(client, "/")
     assert await conn.fetchval("select to_regclass($1)", f"{schema}.items") is None
 
 
 async def test_a_database_that_is_down(make_app, relay):
-    async with client_for(create_dashboard(make_app(relay.dsn), auth=None)) as client:
+    async with client_for(create_dashboard(make_app(relay.dsn), auth="none")) as client:
         relay.cut()
         for address in ("/", "/queue?name=q", "/item?id=1", "/workers", "/failures", "/schedules"):
             page = await client.get(address)
@@ -215,7 +215,7 @@ async def test_a_database_that_is_down(make_app, relay):
 
 async def test_one_of_two_databases_down(make_app, own_server):
     app = make_app(databases={"far": own_server.dsn})
-    async with app, client_for(create_dashboard(app, auth=None)) as client:
+    async with app, client_for(create_dashboard(app, auth="none")) as client:
         await app.queue("near").create_item("still here")
         await asyncio.to_thread(own_server.stop)
         assert "Cannot reach Postgres" in (await client.get("/")).text
