@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from datetime import timedelta
 
 import pytest
 
@@ -78,6 +79,18 @@ async def test_counts_by_state(app):
     assert health.problems == health.queues["mail"].problems == ["queue 'mail' has 1 failed item"]
     assert (health.ok, health.alive) == (False, True)
     assert health.last_cron.ended and health.last_cron.queues["mail"].failed == 1
+
+
+async def test_a_failed_item_that_holds_up_its_key_is_said_to(app):
+    queue = add_worker(app)
+    await queue.create_item("fail", key="k")
+    await app.cron()
+    await queue.create_items(["a", "b"], key="other")
+    assert (await app.health()).problems == ["queue 'mail' has 1 failed item"]
+    await queue.create_item("c", key="k")
+    assert (await app.health()).problems == [
+        "queue 'mail' has 1 failed item, holding up others of the same key"
+    ]
 
 
 async def test_long_queues_are_capped_and_short_ones_stay_exact(app):
@@ -257,6 +270,20 @@ async def test_a_long_wait_is_fine_while_cron_is_expected(app, sql, mail, other,
     await record_cron(sql, other, "other")
     problems = (await app.health()).queues["mail"].problems
     assert ["runs its worker" in each for each in problems] == [True] * forgotten
+
+
+@pytest.mark.parametrize(("silent_hours", "ok"), [(50, True), (66, False)])
+async def test_a_minutely_cron_may_rest_at_the_weekend(app, sql, silent_hours, ok):
+    workdays = [day * DAY + minute for day in (0, 1, 2, 3, 4, 7) for minute in range(8 * HOUR)]
+    await record_cron(sql, [*workdays, 9 * DAY])
+    await sql("select aioqueue.prune()")
+    await sql(
+        "update aioqueue.runs set started_at = started_at - $1::interval, seen_at = seen_at - $1",
+        timedelta(hours=silent_hours),
+    )
+    health = await app.health()
+    assert health.ok == ok
+    assert len(await app.cron_runs(10_000)) == len(workdays)
 
 
 async def test_an_old_transaction(app, connect):

@@ -32,14 +32,14 @@ def is_left_waiting(queue: QueueHealth) -> bool:
     return queue.ready > 0 and overdue and not attended
 
 
-def queue_problems(queue: QueueHealth, *, cron_comes: bool) -> Iterator[str]:
+def queue_problems(queue: QueueHealth, *, cron_comes: bool, key_held_up: bool) -> Iterator[str]:
     def items(state: str) -> str:
         count, more = getattr(queue, state), "at least " * (state in queue.capped_states)
         return f"{more}{count:,} {state} item{'s' * (count != 1)}"
 
     name = f"queue {queue.name!r}"
     if queue.failed:
-        yield f"{name} has {items('failed')}"
+        yield f"{name} has {items('failed')}" + ", holding up others of the same key" * key_held_up
     if queue.paused:
         return
     if queue.max_lag is not None and queue.lag > queue.max_lag:

@@ -16,6 +16,7 @@ from aioqueue._storage.store import Store
 from aioqueue._workers.definition import WorkerDefinition
 
 _COUNTED_ROWS = 25_000
+_RECENT_RUNS, _WEEK_OF_RUNS = 1500, 25_000
 
 
 @dataclass
@@ -35,7 +36,9 @@ async def check(store: Store, here: Mapping[str, WorkerDefinition], max_age: flo
     problems = []
     awaiting_cron: Collection[str] = ()
     if last_cron := await ask("list_runs", "cron", 1):
-        [(ages, silence)] = await ask("cron_rhythm")
+        [(ages, silence)] = await ask("cron_rhythm", _RECENT_RUNS)
+        if len(ages) == _RECENT_RUNS and diagnosis.cron_problem(ages, silence):
+            [(ages, silence)] = await ask("cron_rhythm", _WEEK_OF_RUNS)  # it may only be resting
         # A site that has moved from cron to `work` does not miss it.
         worked = {name for kind, served in live if kind == "work" for name in served}
         missed = not worked or entries(last_cron[0]).keys() - worked
@@ -44,8 +47,14 @@ async def check(store: Store, here: Mapping[str, WorkerDefinition], max_age: flo
         if diagnosis.cron_is_expected(ages, silence):
             waiting = [name for name, queue in queues.items() if diagnosis.is_left_waiting(queue)]
             awaiting_cron = await _served_by_cron(store, waiting)
+    # A key that promises no order does not wait for its failed item.
+    unordered = {name for name, each in here.items() if each.key_concurrency > 1}
+    suspects = {name for name, each in queues.items() if each.failed and each.blocked} - unordered
+    held_up = {name for (name,) in await ask("held_up", list(suspects))} if suspects else ()
     for name, queue in queues.items():
-        queue.problems = list(diagnosis.queue_problems(queue, cron_comes=name in awaiting_cron))
+        queue.problems += diagnosis.queue_problems(
+            queue, cron_comes=name in awaiting_cron, key_held_up=name in held_up
+        )
     for holder, seconds in await ask("vacuum_holder", max_age):
         held = diagnosis.span(seconds)
         problems.append(f"{holder} at {store.address} has held back vacuum for {held} or more")

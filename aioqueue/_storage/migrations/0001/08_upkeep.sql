@@ -26,10 +26,13 @@ begin
         for update skip locked
     ));
     -- The latest runs of each kind stay, however old: they show that cron has stopped.
+    -- A week of cron runs shows its nights and weekends.
     delete from aioqueue.runs where ctid = any(array(
-        select old.ctid from unnest(array['cron', 'run', 'work']) kinds (name), lateral (
+        select old.ctid from (
+            values ('cron', interval '8 days'), ('run', '1 day'), ('work', '1 day')
+        ) kinds (name, kept), lateral (
             select ctid from aioqueue.runs
-            where kind = name and seen_at < now() - interval '1 day' and started_at < (
+            where kind = name and seen_at < now() - kept and started_at < (
                 select started_at from aioqueue.runs where kind = name
                 order by started_at desc offset 100 limit 1
             )

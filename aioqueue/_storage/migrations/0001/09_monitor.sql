@@ -129,6 +129,23 @@ begin
 end
 $$;
 
+-- Those of the queues in which a failed item holds up later ones of its key.
+create function aioqueue.held_up(names text[]) returns setof text
+language plpgsql stable /* pinned */ as $$
+begin
+    return query
+    select q from unnest(names) q where (
+        select true from (
+            select key from aioqueue.finished
+            where queue = q and state = 'failed' and key is not null order by key limit 1000
+        ) f
+        where (select true from aioqueue.items i
+               where i.queue = q and i.key = f.key and i.blocked::integer = 1 limit 1)
+        limit 1
+    );
+end
+$$;
+
 -- The latest `most` runs of a kind or, with no kind, all that are live.
 create function aioqueue.list_runs(kind_ text, most integer)
 returns table (
@@ -151,8 +168,8 @@ begin
 end
 $$;
 
--- How many seconds ago recent cron runs started, newest first, and since any was heard from.
-create function aioqueue.cron_rhythm(out ages float8[], out silence float8)
+-- How many seconds ago the latest cron runs started, newest first, and since any was heard from.
+create function aioqueue.cron_rhythm(most integer, out ages float8[], out silence float8)
 language plpgsql stable /* pinned */ as $$
 begin
     select coalesce(array_agg(date_part('epoch', now() - started_at)), '{}'),
@@ -160,7 +177,7 @@ begin
     into ages, silence
     from (
         select started_at, seen_at from aioqueue.runs where kind = 'cron'
-        order by started_at desc limit 1500
+        order by started_at desc limit most
     ) _;
 end
 $$;
