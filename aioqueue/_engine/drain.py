@@ -42,6 +42,8 @@ class Plan:
 
 
 class Drain:
+    """Takes its queue through budget, grace and wind-down, while its feed runs alongside."""
+
     def __init__(
         self,
         plan: Plan,

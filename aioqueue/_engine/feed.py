@@ -21,6 +21,7 @@ from aioqueue._storage.exchange import Cursors, Reply, Status, Terms, exchange, 
 _TICK = 0.025
 """The longest that an outcome waits for company."""
 _LARGE = 100
+"""A claim of so many shares a front with other processes."""
 _ASIDE = 500
 """So many finished items are worth a round trip of their own."""
 _LONGEST_HOLD = 1.0
@@ -28,6 +29,8 @@ _LONGEST_HOLD = 1.0
 
 
 class Feed:
+    """The drain sets `seeking` and reads the other fields. Anyone may `poke`."""
+
     def __init__(
         self,
         slots: Slots,
@@ -168,7 +171,7 @@ class Feed:
         outcomes = self._take()
 
         # Only a scan from the head can say "empty".
-        last = self.terms.since is not None and len(self._outbox.held) == len(outcomes)
+        last = self.terms.finite and len(self._outbox.held) == len(outcomes)
         if from_head := last and self.status != "more":
             self.position.reset()
         self._promising &= want is None
@@ -221,7 +224,7 @@ class Feed:
         now = monotonic()
         self._write_by = now + _TICK
         self._write_from = self._write_by if reply.busy else 0
-        if self.terms.since is not None:
+        if self.terms.finite:
             # The run waits for its own paced requeues; it does not wait for other delays.
             for outcome in outcomes.others.values():
                 if outcome.delay and not outcome.deferred:
@@ -239,7 +242,7 @@ class Feed:
             return
 
         self._prefetch.claimed(len(claims), reply.size, now - sent)
-        batch_wait = slots.definition.batch_wait if self.terms.since is None else 0
+        batch_wait = 0 if self.terms.finite else slots.definition.batch_wait
         until = sent + self.terms.lease_time
         start_by = min(now + _LONGEST_HOLD + batch_wait, slots.last_start)
         if now > sent + self.terms.lease_time * 0.75:

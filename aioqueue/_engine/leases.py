@@ -17,7 +17,7 @@ from aioqueue._storage.exchange import renew
 from aioqueue._storage.store import Store
 
 
-class Keeper:
+class LeaseKeeper:
     """It copies the drains' sets before it reads them, and writes only fields of claims."""
 
     def __init__(self, store: Store, drains: Collection[Drain]) -> None:

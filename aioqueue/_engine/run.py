@@ -14,7 +14,7 @@ import anyio
 from aioqueue._engine.attempt import Attempt
 from aioqueue._engine.deadlines import Deadlines
 from aioqueue._engine.drain import Drain, Plan
-from aioqueue._engine.leases import Keeper
+from aioqueue._engine.leases import LeaseKeeper
 from aioqueue._engine.outage import Outage
 from aioqueue._engine.quarantine import Quarantine
 from aioqueue._engine.upkeep import Upkeep
@@ -42,7 +42,7 @@ class Site:
     ) -> None:
         self.drains = drains
         self.outage = outage
-        self.keeper = Keeper(store, drains.values())
+        self.keeper = LeaseKeeper(store, drains.values())
         self.watcher = Watcher(store, drains, self.keeper, outage)
         self.upkeep = Upkeep(store, kind, drains, schedules, outage)
 

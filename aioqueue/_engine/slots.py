@@ -22,6 +22,13 @@ from aioqueue._storage.store import Store
 
 
 class Slots:
+    """Its fields are plain attributes, for speed. Each has one source:
+
+    - the drain opens and closes it: `call`, `halted`, `starts_left`, `last_start`;
+    - the feed supplies it: `waiting`, `low_water`, `partial_from`;
+    - its attempts fill `outbox`, `busy_seconds` and `suspension`, which those two collect.
+    """
+
     def __init__(
         self,
         handler: Handler,

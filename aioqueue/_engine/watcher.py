@@ -7,7 +7,7 @@ from math import inf
 import anyio
 
 from aioqueue._engine.drain import Drain
-from aioqueue._engine.leases import Keeper
+from aioqueue._engine.leases import LeaseKeeper
 from aioqueue._engine.outage import Outage
 from aioqueue._model.errors import AioqueueError
 from aioqueue._storage.listener import listen
@@ -23,7 +23,7 @@ _REST_FACTOR = 20
 
 class Watcher:
     def __init__(
-        self, store: Store, drains: Mapping[str, Drain], keeper: Keeper, outage: Outage
+        self, store: Store, drains: Mapping[str, Drain], keeper: LeaseKeeper, outage: Outage
     ) -> None:
         self._store = store
         self._drains = drains

@@ -36,9 +36,14 @@ class Terms(NamedTuple):
     key_concurrency: int = 1
     keep_done: float = 0
     since: float | None = None
+    """When a `cron` or `run` began, by the server's clock. It skips what was put off since."""
     global_concurrency: int | None = None
     spacing: float | None = None
     batch_size: int = 1
+
+    @property
+    def finite(self) -> bool:
+        return self.since is not None
 
 
 class Reply(NamedTuple):

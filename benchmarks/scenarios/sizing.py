@@ -34,7 +34,9 @@ async def footprint(lab: Lab) -> list[Figure]:
         }
 
     disk = await lab.interleave({OURS: waiting})
-    runs = await lab.interleave({f"{n:,} a second": partial(steady, n) for n in (200, 2000, 20_000)})
+    runs = await lab.interleave(
+        {f"{n:,} a second": partial(steady, n) for n in (200, 2000, 20_000)}
+    )
     return [
         figure("Disk for a waiting item", "bytes", disk, "disk"),
         figure("Steady stream: Postgres CPU an item", "µs", runs, "cpu"),

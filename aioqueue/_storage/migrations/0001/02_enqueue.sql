@@ -75,7 +75,7 @@ end
 $$;
 
 -- A twin takes on its duplicate's parents. One of those may itself be waiting for the twin, so
--- where a new parent is or may become blocked, the twin gives up its key and the duplicate is added.
+-- where a new parent is or may become blocked, the twin gives up its key to the duplicate.
 create function aioqueue.part_twins(queue_ text, unique_keys text[], parents bigint[]) returns void
 language plpgsql /* pinned */ as $$
 begin
@@ -133,8 +133,9 @@ begin
             else 'on_duplicate must be keep, replace or debounce' end;
     end if;
     if installation is not null then
-        if installation <> (select m.installation::text from aioqueue.migrations m where version = 1)
-        then
+        if installation <> (
+            select m.installation::text from aioqueue.migrations m where version = 1
+        ) then
             return null;
         end if;
     end if;

@@ -12,6 +12,7 @@ declare
     waiting bigint[];
     low bigint;
     high bigint;
+    announced integer;
     now_ timestamptz := clock_timestamp();
 begin
     with removed as (
@@ -56,7 +57,7 @@ begin
             where parent = any(gone) and state_ <> 'done'
             returning queue
         )
-        select count(aioqueue.announce(queue, now())::text) into low
+        select count(aioqueue.announce(queue, now())::text) into announced
         from (select distinct queue from woken) _;
     end if;
     return coalesce(gone, '{}');

@@ -53,21 +53,22 @@ declare
 begin
     -- A bounded share each time, but large enough for a key's repeated wakes to fold into one.
     with asked as (
-        select ctid as place, sum(coalesce(cardinality(w.keys), 1)) over (
-            rows between unbounded preceding and 1 preceding
-        ) as before, row_number() over (rows between unbounded preceding and 1 preceding) as n
+        select ctid as place,
+            coalesce(sum(cardinality(w.keys)) over earlier, 0) >= 50000
+                or count(*) over earlier >= 4000 as later
         from (
             select ctid, w.keys from aioqueue.wakes w where queue = queue_ and at <= now_
             order by at limit 4001
         ) w
+        window earlier as (rows between unbounded preceding and 1 preceding)
     ), taken as (
         delete from aioqueue.wakes w
-        where ctid = any(array(select place from asked where (before >= 50000 or n > 4000) is not true))
+        where ctid = any(array(select place from asked where not later))
         returning w.keys, child, recheck
     )
     select array(select distinct unnest(t.keys) from taken t),
         array_agg(distinct child) filter (where child is not null),
-        array_agg(child) filter (where recheck), exists (select from asked where before >= 50000 or n > 4000)
+        array_agg(child) filter (where recheck), exists (select from asked where later)
     into woken, children, doubted, more
     from taken;
 
