@@ -63,7 +63,8 @@ def admin_dsn(postgres):
 def schema(postgres):
     name = f"test_{next(_numbers)}"
     postgres.create_schema(name)
-    return name
+    yield name
+    postgres.kill_backends()  # `queue.sync` keeps its own until the app is collected
 
 
 @pytest.fixture

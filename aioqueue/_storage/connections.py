@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import anyio
 import asyncpg
 
 from aioqueue._storage.dsn import Address
@@ -68,12 +69,12 @@ async def _reach(address: Address, options: dict[str, Any]) -> Connection:
     options = address.arguments | options
     servers = list(zip(options["host"] or (), options["port"], strict=False))
     if len(servers) < 2:
-        return await asyncpg.connect(**options, connection_class=Connection)
+        return await _open(options)
     servers.sort(key=lambda server: server != _last_reached.get(address))
     for server in servers:
         options["host"], options["port"] = server
         try:
-            connection = await asyncpg.connect(**options, connection_class=Connection)
+            connection = await _open(options)
         except _TRY_NEXT_HOST:
             if server is servers[-1]:
                 _last_reached.pop(address, None)
@@ -82,3 +83,24 @@ async def _reach(address: Address, options: dict[str, Any]) -> Connection:
             break
     _last_reached[address] = server
     return connection
+
+
+async def _open(options: dict[str, Any]) -> Connection:
+    task = asyncio.ensure_future(asyncpg.connect(**options, connection_class=Connection))
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        # Cancelled half-way through its handshake, asyncpg logs an error. Give it a moment.
+        task.add_done_callback(_discard)
+        try:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([task], timeout=0.2)
+        finally:
+            task.cancel()
+        raise
+    return task.result()
+
+
+def _discard(task: asyncio.Task[Connection]) -> None:
+    if not task.cancelled() and task.exception() is None:
+        task.result().terminate()

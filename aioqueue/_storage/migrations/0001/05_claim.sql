@@ -114,6 +114,14 @@ begin
         now_ := clock_timestamp();
     end if;
 
+    if want = 0 then
+        -- Locking a row here would make other workers skip it.
+        b.status := case when exists (
+            select from aioqueue.poll(array[queue_], since) p where p.id is not null and p.wait <= 0
+        ) then 'due' else coalesce(b.status, 'drained') end;
+        return b;
+    end if;
+
     if rewind is not null then
         for p in 1..9 loop
             if (to_timestamp(cursor_at[p]), cursor_id[p]) >= (rewind, rewind_id) then
@@ -170,7 +178,7 @@ begin
 
     n := coalesce(cardinality(places), 0);
     if n > 0 and room <= 0 then
-        b.status := case when want = 0 then 'due' else 'throttled' end;
+        b.status := 'throttled';
         b.ids := null;
     else
         b.status := coalesce(b.status,
