@@ -15,7 +15,7 @@ from aioqueue._storage.store import Store
 
 _POLL_SECONDS = 1.0
 _BUSY_POLL_SECONDS = 3.0
-"""For a queue with a backlog, where a scan costs most and only finds stragglers."""
+"""At least, for a queue with a backlog, where a scan costs most and only finds stragglers."""
 _LONGEST_REST = 10.0
 _REST_FACTOR = 20
 """Polls scan from the head, which is slow beside an old transaction; they get 5% of the time."""
@@ -71,7 +71,11 @@ class Watcher:
             if priority is not None:
                 feed.position.found(priority, at, id)
             feed.poke()
-        return float(last["wait"])
+        cost: float = last["wait"]
+        if everything and self._next_full_poll:
+            # Many processes on one backlog would each spend their share on the same scan.
+            self._next_full_poll = max(self._next_full_poll, now + min(cost * 500, _LONGEST_REST))
+        return cost
 
     def _poll_in(self, seconds: float) -> None:
         if (at := self._loop.time() + seconds) < self._next_poll:
