@@ -10,13 +10,15 @@ from itertools import pairwise
 from pathlib import Path
 
 import httpx
+import pytest
 
 import aioqueue
 from aioqueue import App, Queue, WorkerDefinition
 from tests.faults.tour import tour
 from tests.support import eventually
 from tests.support.addresses import HOST, free_port, is_listening
-from tests.support.docs import code, follow, read
+from tests.support.docs import FENCE, code, follow, read
+from tests.support.project import CHECKOUT
 
 API = "docs/reference/api.md"
 DEPLOYING = "docs/how-to/deploying.md"
@@ -162,3 +164,40 @@ def test_the_reference_has_every_signature():
     functions = [(n, v) for _, n, v in public() if inspect.isfunction(v) and n not in others]
     signatures = {signature(name, value) for name, value in [("App", App), *functions]}
     assert not {each for each in signatures if each not in text}
+
+
+PAGES = sorted(
+    str(file.relative_to(CHECKOUT))
+    for pattern in ("*.md", "docs/**/*.md", "benchmarks/*.md")
+    for file in CHECKOUT.glob(pattern)
+)
+
+
+def prose(page):
+    return FENCE.sub("", read(page))
+
+
+def links(page):
+    """Each (file, anchor) that a page refers to by a relative link."""
+    for target in re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield ((CHECKOUT / page).parent / path if path else CHECKOUT / page).resolve(), anchor
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_resolve(page):
+    assert not [
+        f"{file}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+
+
+def test_the_readme_lists_every_page():
+    listed = {file for file, _ in links("README.md")}
+    assert not set(CHECKOUT.resolve().glob("docs/**/*.md")) - listed
