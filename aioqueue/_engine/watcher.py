@@ -71,6 +71,9 @@ class Watcher:
             if priority is not None:
                 feed.position.found(priority, at, id)
             feed.poke()
+        for drain in self._drains.values():
+            if drain.slots.waiting:
+                drain.feed.poke()  # a batch that is filling must hear of a pause, hint or no hint
         cost: float = last["wait"]
         if everything and self._next_full_poll:
             # Many processes on one backlog would each spend their share on the same scan.

@@ -3,6 +3,8 @@
 import asyncio
 from time import monotonic
 
+import pytest
+
 from tests.support import eventually
 from tests.support.items import emptied, reaches, states
 
@@ -89,7 +91,10 @@ async def test_a_pause_in_mid_drain_leaves_nothing_claimed(fleet):
     assert len(seen) == 3000 - await queue.number_of_items() < 3000
 
 
-async def test_a_batch_that_is_still_filling_goes_back(app):
+@pytest.mark.parametrize("route", ["dsn", "pgbouncer"])  # through a pooler no hint arrives
+async def test_a_batch_that_is_still_filling_goes_back(make_app, request, route):
+    app = make_app(request.getfixturevalue(route))
+
     @app.worker("jobs", batch_wait=600)
     async def handler(data): ...
 
