@@ -146,9 +146,8 @@ class Handler:
         finally:
             attempt.in_thread = False
             if not isinstance(result, CoroutineType):
-                attempt.interruption = (
-                    None  # a thread cannot be stopped, so its real outcome counts
-                )
+                # A thread cannot be stopped, so its real outcome counts.
+                attempt.interruption = None
         if attempt.interruption is not None:
             result.close()
             raise asyncio.CancelledError

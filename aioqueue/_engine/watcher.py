@@ -86,10 +86,13 @@ class Watcher:
             if self._sleeping is not None:
                 self._sleeping.deadline = at
 
-    def _catch_up(self) -> None:
-        """Make up for what was sent while nobody listened."""
+    def _poll_everything(self) -> None:
         self._next_full_poll = 0
         self._poll_in(0)
+
+    def _catch_up(self) -> None:
+        """Make up for what was sent while nobody listened."""
+        self._poll_everything()
         for drain in self._drains.values():
             self._keeper.alert(drain)
 
@@ -99,8 +102,7 @@ class Watcher:
                 self._poll_in(wait)
                 return
             if not drain.feed.position.heard(at):
-                self._next_full_poll = 0
-                self._poll_in(0)
+                self._poll_everything()
             drain.feed.poke()
 
     def _alert(self, name: str) -> None:

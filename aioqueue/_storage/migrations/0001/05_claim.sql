@@ -11,9 +11,7 @@ create type aioqueue.batch as (
 create function aioqueue.cursors(cursor_at float8[], cursor_id bigint[])
 returns table (priority smallint, at timestamptz, id bigint)
 language sql immutable as $$
-    select (5 - n)::smallint, coalesce(to_timestamp(cursor_at[n]), '-infinity'),
-        coalesce(cursor_id[n], 0)
-    from generate_series(1, 9) n
+    select (5 - n)::smallint, to_timestamp(cursor_at[n]), cursor_id[n] from generate_series(1, 9) n
 $$;
 
 -- A lapsed lease counts as a crash up to the second, when the item becomes a suspect. From
@@ -51,9 +49,8 @@ $$;
 -- Large claims on a backlog take turns and move its front; with `follow` they start there.
 create function aioqueue.claim(
     queue_ text, token bigint, want integer, seconds float8, key_limit integer,
-    cursor_at float8[] default null, cursor_id bigint[] default null, since float8 default null,
-    slots integer default null, spacing_ float8 default null, batch_size integer default 1,
-    rewind timestamptz default null, follow boolean default null
+    cursor_at float8[], cursor_id bigint[], since float8, slots integer, spacing_ float8,
+    batch_size integer, rewind timestamptz, follow boolean
 ) returns aioqueue.batch
 language plpgsql /* pinned */ as $$
 declare
@@ -211,7 +208,7 @@ begin
             where (excluded.at, excluded.id) > (f.at, f.id);
             b.at_front := found;
         end if;
-        while n > 0 and cursor_at is not null loop
+        while n > 0 loop
             cursor_at[5 - priorities[n]] := date_part('epoch', times[n]);
             cursor_id[5 - priorities[n]] := b.ids[n];
             n := array_position(priorities, priorities[n]) - 1;
