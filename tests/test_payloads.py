@@ -74,6 +74,28 @@ class Box(Generic[T]):
     value: T
 
 
+@dataclass
+class Flat:
+    count: int = 1
+    share: float = 0.5
+    name: str = "a"
+    flag: bool = True
+    either: int | str | None = 1
+
+
+@dataclass
+class Bounded:
+    count: Annotated[int, msgspec.Meta(ge=0)]
+
+
+@dataclass
+class Doubled:
+    count: int
+
+    def __post_init__(self):
+        self.count *= 2
+
+
 class Point(NamedTuple):
     x: int
     y: int
@@ -227,6 +249,44 @@ async def test_one_bad_item_of_many_is_named_and_none_is_added(app):
     with pytest.raises(PayloadError, match=r"item 700 at \$\.n"):
         await queue.create_items({"n": math.nan if n == 700 else n} for n in range(1000))
     assert await queue.number_of_items() == 0
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        (Flat(), Flat(count=True)),
+        (Flat(), Flat(count=1.5)),
+        (Flat(), Flat(count=None)),
+        (Flat(), Flat(count=-(10**4299))),
+        (Flat(), Flat(share=math.nan)),
+        (Flat(either=None), Flat(share=-math.inf)),
+        (Flat(), Flat(share=2**53 + 1)),
+        (Flat(), Flat(name=ID)),
+        (Flat(), Flat(name="\ud800")),
+        (Flat(), Flat(flag=1)),
+        (Flat(), Flat(either=1.5)),
+        (Line("a"), GiftLine("a")),
+        (Bounded(0), Bounded(-1)),
+        (Doubled(0), Doubled(1)),
+    ],
+    ids=lambda _: "",
+)
+async def test_a_bad_item_cannot_hide_among_good_ones(app, good, bad):
+    queue = app.queue("q", type(good))
+    for values, place in ([good] * 50 + [bad, good], 50), ([bad] * 50, 0):
+        with pytest.raises(PayloadError, match=f"item {place} "):
+            await queue.create_items(values)
+    await queue.create_items([good] * 50)
+    assert [item.data for item in await queue.claim_items(200)] == [good] * 50
+
+
+@pytest.mark.parametrize("repeats", [1, 1000])
+async def test_any_text_stays_within_its_own_item(app, repeats):
+    values = [Flat(name=chr(code) * repeats) for code in (*range(128), 0x2028, 0x1F600)]
+    queue = app.queue("q", Flat)
+    ids = await queue.create_items(values)
+    claimed = await queue.claim_items(200)
+    assert [(item.id, item.data) for item in claimed] == list(zip(ids, values, strict=True))
 
 
 async def test_the_size_limit_counts_bytes_of_json(app):

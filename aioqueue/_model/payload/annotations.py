@@ -14,6 +14,13 @@ from aioqueue._model.payload import pydantic_support
 from aioqueue._model.payload.misfit import Path
 
 _RECORDS = (shapes.DataclassType, shapes.StructType)
+_SCALARS = {
+    type(None): shapes.NoneType(),
+    bool: shapes.BoolType(),
+    int: shapes.IntType(),
+    float: shapes.FloatType(),
+    str: shapes.StrType(),
+}
 
 
 def fields(value: Any) -> dict[str, Any] | None:
@@ -103,3 +110,19 @@ def loose_parts(shape: shapes.Type) -> Callable[[list[Any]], list[Any]] | None:
         return list
     pick = attrgetter(*(field.name for field in shape.fields if is_loose(field.type)))
     return lambda values: list(map(pick, values))
+
+
+def scalar_fields(shape: shapes.Type) -> dict[str, set[type]]:
+    """The classes that each field allows, if this is a dataclass of bare scalars that runs no
+    code of its own on being rebuilt. Otherwise empty."""
+    if not isinstance(shape, shapes.DataclassType) or hasattr(shape.cls, "__post_init__"):
+        return {}
+    allowed = {}
+    for field in shape.fields:
+        members = getattr(field.type, "types", (field.type,))
+        allowed[field.name] = {kind for kind, node in _SCALARS.items() if node in members}
+        default = inspect.getattr_static(get_origin(shape.cls) or shape.cls, field.name, None)
+        computed = hasattr(default, "__get__") and not inspect.ismemberdescriptor(default)
+        if computed or len(allowed[field.name]) < len(members):
+            return {}
+    return allowed

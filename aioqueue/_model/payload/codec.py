@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -54,6 +55,7 @@ class Codec(Generic[T]):
             annotations.check_carried(node)
         self._quick = all(map(annotations.has_sound_equality, nodes))
         self._loose = annotations.loose_parts(self._shape)
+        self._scalars = annotations.scalar_fields(self._shape)
 
     def encode(self, value: T) -> str:
         """`value` as compact JSON."""
@@ -91,19 +93,33 @@ class Codec(Generic[T]):
                 return None
             lines = _plain.encode_lines(values)
             self._room = 256 + 2 * len(lines) // len(values)
-            if self._decoder.decode_lines(lines) != values:
+            texts = lines.decode().split("\n")
+            texts.pop()
+            short = max(map(len, texts)) <= 2 * limits.MAX_DEPTH  # too short to reach any limit
+            if short and self._are_alike(values, lines):
+                if self._load(texts[0]) != values[0]:
+                    return None
+            elif self._decoder.decode_lines(lines) != values:
                 return None
             if self._loose:
                 # An IntEnum equals the int that it comes back as. marshal takes exact types only.
                 marshal.dumps(self._loose(values), 2)
-            texts = lines.decode().split("\n")
-            texts.pop()
-            if max(map(len, texts)) > 2 * limits.MAX_DEPTH:
+            if not short:
                 for line in lines.split(b"\n"):
                     limits.check_text(line)
         except Exception:
             return None
         return texts
+
+    def _are_alike(self, values: list[T], lines: bytes) -> bool:
+        """Whether the first value's round trip proves them all: rebuilding a dataclass is slow."""
+        if not self._scalars or len(values) < 8 or len(set(map(type, values))) > 1:
+            return False
+        for name, allowed in self._scalars.items():
+            found = set(map(type, map(attrgetter(name), values)))
+            if not found <= allowed or (float in found and b"null" in lines):  # perhaps a NaN
+                return False
+        return True
 
     def _encode_carefully(self, value: T, subject: str) -> str:
         misfits = []
