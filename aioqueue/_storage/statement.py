@@ -1,7 +1,7 @@
 """A call to one SQL function, in a form that any driver can send."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from aioqueue._model.new_items import NewItems
 
@@ -23,21 +23,32 @@ _TYPES = {
     "claims": "bigint[]",
     "keep": "float8",
 }
+# Drivers spend more on each element of an array than Postgres does on splitting one text, but
+# joining is another copy of the data.
+_LONGEST_JOINED = 256
+_MOST_JOINED = 2**26
+_SEPARATOR = 30  # a control character, which no JSON text contains
+
+Form = Literal["arrays", "single", "joined"]
 
 
 class Statement(NamedTuple):
     schema: str
     function: str
     arguments: dict[str, Any]
-    single: bool = False
-    """Whether each `text[]` argument is given as its one element, which drivers send faster."""
+    form: Form = "arrays"
+    """`single`: each `text[]` is given as its one element. `joined`: `data` is one text."""
 
     @classmethod
     def create(cls, schema: str, new: NewItems) -> "Statement":
         if len(new) == 1:
             row = {name: column[0] for name, column in new.columns.items()}
-            return cls(schema, "create_items", new.shared | row, True)
-        return cls(schema, "create_items", new.shared | new.columns)
+            return cls(schema, "create_items", new.shared | row, "single")
+        arguments: dict[str, Any] = new.shared | new.columns
+        if new.size > min(_LONGEST_JOINED * len(new), _MOST_JOINED):
+            return cls(schema, "create_items", arguments)
+        arguments["data"] = chr(_SEPARATOR).join(arguments["data"])
+        return cls(schema, "create_items", arguments, "joined")
 
     @property
     def values(self) -> tuple[Any, ...]:
@@ -49,16 +60,19 @@ class Statement(NamedTuple):
 
     def sql(self, mark: str = "${number}") -> str:
         """`mark` is the driver's placeholder, with `{number}` in it if it counts."""
-        return _sql(self.schema, self.function, tuple(self.arguments), self.single, mark)
+        return _sql(self.schema, self.function, tuple(self.arguments), self.form, mark)
 
 
 @lru_cache(maxsize=1024)
-def _sql(schema: str, function: str, names: tuple[str, ...], single: bool, mark: str) -> str:
+def _sql(schema: str, function: str, names: tuple[str, ...], form: Form, mark: str) -> str:
     arguments = []
     for number, name in enumerate(names, 1):
         value = mark.format(number=number)
-        if single and _TYPES[name] == "text[]":
-            arguments.append(f"{name} => array[cast({value} as text)]")
+        if form == "single" and _TYPES[name] == "text[]":
+            value = f"array[cast({value} as text)]"
+        elif form == "joined" and name == "data":
+            value = f"string_to_array(cast({value} as text), chr({_SEPARATOR}))"
         else:
-            arguments.append(f"{name} => cast({value} as {_TYPES[name]})")
+            value = f"cast({value} as {_TYPES[name]})"
+        arguments.append(f"{name} => {value}")
     return f'select "{schema}".{function}({", ".join(arguments)})'
