@@ -70,7 +70,7 @@ async def test_a_wrongly_shaped_row_fails_alone_and_is_kept(app, conn, schema, s
     failed = await queue.items("failed")
     assert [item.error.partition(":")[0] for item in failed] == ["PayloadError"] * len(MISFITS)
     assert [item.data for item in failed[:3]] == [{"number": "one"}, [1], None]
-    stored = await conn.fetch(f"select data::text from {schema}.finished order by id")
+    stored = await conn.fetch(f"select data from {schema}.finished order by id")
     assert [text for (text,) in stored] == MISFITS
 
 

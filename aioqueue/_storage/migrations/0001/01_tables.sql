@@ -7,7 +7,6 @@ create table aioqueue.items (
     -- The fence: a random token, new with each claim, that every later write must show.
     -- Unlike a counter it cannot repeat after a failover that lost the last commits.
     claim bigint not null default 0,
-    size integer not null default 0,
     attempt integer not null default 1,
     priority smallint not null default 0,
     crashes smallint not null default 0,
@@ -16,7 +15,8 @@ create table aioqueue.items (
     blocked boolean not null default false,
     cancelled boolean not null default false,
     queue text collate "C" not null,
-    data json not null,
+    -- JSON, checked on its way in. The type `json` would parse it again.
+    data text not null,
     leased_until timestamptz,
     deferred_at timestamptz,
     -- When it first fell due, if it has failed since: backoff counts as lag.
@@ -62,7 +62,7 @@ create table aioqueue.finished (
     priority smallint not null,
     queue text collate "C" not null,
     state text collate "C" not null,
-    data json not null,
+    data text not null,
     expires_at timestamptz,
     result text,
     key text collate "C",

@@ -88,7 +88,7 @@ begin
 end
 $$;
 
--- `data` holds one JSON text for each item; `keys` and `unique_keys` run parallel to it.
+-- `data` holds one checked JSON text for each item; `keys` and `unique_keys` run parallel to it.
 -- Returns null, and adds nothing, if `installation` names another server's schema.
 -- If `quiet`, it sends no hint, and appends to the ids what `announce_ended` needs.
 create function aioqueue.create_items(
@@ -143,16 +143,15 @@ begin
         set local synchronous_commit = off;
     end if;
 
+    -- Drawing the ids first costs less than having the insert return them.
+    ids := array(
+        select nextval('aioqueue.item_ids') from (select generate_series(1, cardinality(data))) _
+    );
     if unique_keys is null then
-        with new as (
-            insert into aioqueue.items
-                (queue, priority, run_at, created_at, data, size, key, blocked, metadata)
-            select queue_, priority_, due, now_, d::json, octet_length(d), k,
-                waits or k is not null, m
-            from (select unnest(data_), unnest(keys), unnest(metadata_)) _ (d, k, m)
-            returning id
-        )
-        select array_agg(id) into ids from new;
+        insert into aioqueue.items
+            (id, queue, priority, run_at, created_at, data, key, blocked, metadata)
+        select id, queue_, priority_, due, now_, d, k, waits or k is not null, m
+        from (select unnest(ids), unnest(data_), unnest(keys), unnest(metadata_)) _ (id, d, k, m);
         if keys is not null then
             insert into aioqueue.wakes (at, queue, keys)
             select due, queue_, array_agg(k) from (
@@ -164,27 +163,21 @@ begin
         if waits then
             perform aioqueue.part_twins(queue, unique_keys, after);
         end if;
-        -- Ids are drawn in input order, but rows go in by unique key, so that two batches
-        -- cannot deadlock. Even `keep` updates the twin: the lock keeps it from running
-        -- before this transaction commits.
-        with given as materialized (
-            select nextval('aioqueue.item_ids') as id, d, k, u collate "C", m
-            from (select unnest(data_), unnest(keys), unnest(unique_keys), unnest(metadata_))
-                _ (d, k, u, m)
+        -- Rows go in by unique key, so that two batches cannot deadlock. Even `keep` updates the
+        -- twin: the lock keeps it from running before this transaction commits.
+        with given (id, d, k, u, m) as materialized (
+            select unnest(ids), unnest(data_), unnest(keys), unnest(unique_keys) collate "C",
+                unnest(metadata_)
         ), new as (
-            insert into aioqueue.items as twin (
-                id, queue, priority, run_at, created_at, data, size, key, blocked, metadata,
-                unique_key
-            )
+            insert into aioqueue.items as twin
+                (id, queue, priority, run_at, created_at, data, key, blocked, metadata, unique_key)
             select distinct on (u, case when u is null then id end)
-                id, queue_, priority_, due, now_, d::json, octet_length(d), k,
-                waits or k is not null, m, u
+                id, queue_, priority_, due, now_, d, k, waits or k is not null, m, u
             from given
             order by u, case when u is null then id end,
                 case when on_duplicate = 'keep' then id else -id end
             on conflict (queue, unique_key) where unique_key is not null do update set
                 data = case when on_duplicate = 'keep' then twin.data else excluded.data end,
-                size = case when on_duplicate = 'keep' then twin.size else excluded.size end,
                 run_at = case when on_duplicate = 'debounce' then due else twin.run_at end,
                 blocked = twin.blocked or waits
             returning id, unique_key, key, run_at
@@ -198,7 +191,7 @@ begin
         ) _ (twins);
     end if;
 
-    if waits and ids is not null then
+    if waits and ids <> '{}' then
         perform aioqueue.link(queue, ids, after);
     end if;
     if quiet then
@@ -225,13 +218,15 @@ create function aioqueue.create_item(
 ) returns bigint
 language plpgsql as $$
 declare
-    body text := case when pg_typeof(data) in ('text'::regtype, 'varchar'::regtype)
-        then data::text else to_json(data)::text end;
+    is_text boolean := pg_typeof(data) in ('text'::regtype, 'varchar'::regtype);
+    body text := case when is_text then data::text else to_json(data)::text end;
 begin
     if (octet_length(body) <= 16777216) is not true then
         raise invalid_parameter_value using message = 'data must be JSON of at most 16 MiB';
     elsif greatest(octet_length(key), octet_length(unique_key)) > 2000 then
         raise invalid_parameter_value using message = 'a key must be at most 2000 bytes long';
+    elsif is_text then
+        body := body::json;  -- raises unless it is JSON
     end if;
     if getdatabaseencoding() = 'SQL_ASCII' then
         -- Such a database takes any bytes, but could never send these to a worker.

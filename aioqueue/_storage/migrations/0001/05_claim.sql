@@ -136,7 +136,7 @@ begin
     end if;
 
     loop
-        select array_agg(place), array_agg(id), array_agg(data::text) filter (where room > 0),
+        select array_agg(place), array_agg(id), array_agg(data) filter (where room > 0),
             array_agg(date_part('epoch', created_at)), array_agg(details), sum(size),
             array_agg(priority), array_agg(run_at), array_agg(id) filter (where cancelled)
         into places, b.ids, b.data, b.created, b.details, b.bytes, priorities, times, doomed
@@ -145,7 +145,8 @@ begin
             from (
                 select item.*
                 from aioqueue.cursors(cursor_at, cursor_id) c, lateral (
-                    select place, id, data, created_at, size, priority, run_at, cancelled,
+                    select place, id, data, created_at, priority, run_at, cancelled,
+                        octet_length(data) as size,
                         -- A claim on an item with no history carries nothing more.
                         case when claim <> 0 or priority <> 0 or key is not null
                             or coalesce(metadata, progress, error) is not null

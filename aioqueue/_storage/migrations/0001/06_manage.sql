@@ -157,8 +157,8 @@ begin
         delete from aioqueue.finished where id = any(ids) and state || '' = 'failed' returning *
     ), inserted as (
         insert into aioqueue.items
-            (id, queue, priority, run_at, created_at, data, size, key, blocked, progress, metadata)
-        select id, queue, priority, now(), created_at, data, octet_length(data::text), key,
+            (id, queue, priority, run_at, created_at, data, key, blocked, progress, metadata)
+        select id, queue, priority, now(), created_at, data, key,
             key is not null, progress, metadata
         from revived
     ), woken as (

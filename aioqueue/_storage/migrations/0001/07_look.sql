@@ -104,8 +104,7 @@ language plpgsql stable /* pinned */ as $$
 begin
     return query
     select id, queue,
-        aioqueue.clip(
-            case when pg_column_size(data) > heaviest then '...' else data::text end, most),
+        aioqueue.clip(case when pg_column_size(data) > heaviest then '...' else data end, most),
         created_at, attempt, coalesce((
             select 'waits for item ' || parent || ', which failed' from aioqueue.unmet
             where i.blocked and child = i.id and state = 'failed' limit 1
@@ -118,8 +117,7 @@ begin
     from aioqueue.states i where id = any(ids)
     union all
     select id, queue,
-        aioqueue.clip(
-            case when pg_column_size(data) > heaviest then '...' else data::text end, most),
+        aioqueue.clip(case when pg_column_size(data) > heaviest then '...' else data end, most),
         created_at, attempt, error, state, priority, key, null, null, finished_at, 0, null,
         aioqueue.clip(progress, most), aioqueue.clip(result, most), metadata, null
     from aioqueue.finished where id = any(ids) and (expires_at <= now()) is not true
