@@ -9,12 +9,13 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 from aioqueue._concurrency.unswallowed import Unswallowed
 from aioqueue._databases import Databases
 from aioqueue._model import checks, stored
-from aioqueue._model.claim import Outcomes
+from aioqueue._model.claim import Claim
 from aioqueue._model.durations import Duration, seconds
 from aioqueue._model.item import Item, State
 from aioqueue._model.new_items import NewItems, Options, prepare
 from aioqueue._model.payload import Codec, encode_result
-from aioqueue._storage.exchange import Cursors, Terms, exchange, new_token
+from aioqueue._storage.exchange import Terms
+from aioqueue._storage.manual import Action, Change
 from aioqueue._storage.store import Store
 from aioqueue._workers.services import Factory
 
@@ -85,24 +86,13 @@ class Queue(Generic[T]):
 
     async def claim_item(self, lease_time: Duration = 30) -> Item[T] | None:
         """Take the next due item, if any. It comes back when the lease lapses."""
-        items = await self.claim_items(1, lease_time)
-        return items[0] if items else None
+        claim = await self._store.manual.claim_one(self._terms(lease_time))
+        return None if claim is None else self._claimed(claim)
 
     async def claim_items(self, n: int, lease_time: Duration = 30) -> list[Item[T]]:
         """Take up to `n` due items, oldest first."""
         checks.whole(n, "n", least=0)
-        lease = seconds(lease_time, "lease_time", zero=False)
-        terms, cursors = Terms(self.name, lease, self._key_concurrency), Cursors.head()
-        items: dict[int, Item[T]] = {}
-        while len(items) < n:
-            want = n - len(items)
-            reply = await exchange(self._store.user, terms, cursors, want, new_token(), Outcomes())
-            for claim in reply.claims:
-                items[claim.id] = claim.item(self.name, stored.payload(claim.data, self._codec))
-            if reply.status != "more":
-                break
-            cursors = reply.cursors
-        return list(items.values())
+        return list(map(self._claimed, await self._store.manual.claim(self._terms(lease_time), n)))
 
     async def delete_item(self, item: Item[T]) -> bool:
         """Finish an item. Like the next three, False if it is gone or has been claimed again."""
@@ -202,11 +192,18 @@ class Queue(Generic[T]):
         """Call a function that may go through the whole queue, and says how many items it met."""
         return int(await self._store.bulk.value(function, self.name, *arguments))
 
-    async def _handle(self, item: Item[T], action: str, length: float | None = None) -> bool:
+    def _terms(self, lease_time: Duration) -> Terms:
+        lease = seconds(lease_time, "lease_time", zero=False)
+        return Terms(self.name, lease, self._key_concurrency)
+
+    def _claimed(self, claim: Claim) -> Item[T]:
+        return claim.item(self.name, stored.payload(claim.data, self._codec))
+
+    async def _handle(self, item: Item[T], action: Action, length: float | None = None) -> bool:
         if not isinstance(item, Item):
             raise TypeError(f"expected an Item, not {type(item).__name__}")
-        arguments = self.name, item.id, item.claim, action, length, self._key_concurrency
-        return bool(await self._store.user.value("handle_item", *arguments))
+        change = Change(self.name, action, length, self._key_concurrency)
+        return await self._store.manual.change(change, (item.id, item.claim))
 
     async def _send(self, new: NewItems, connection: object) -> list[int]:
         store = self._store

@@ -13,9 +13,7 @@ import asyncpg
 from asyncpg import Record
 
 from aioqueue._concurrency.tasks import finish
-from aioqueue._model.errors import (
-    DatabaseError,
-)
+from aioqueue._model.errors import DatabaseError
 from aioqueue._storage.connections import Connection, connect
 from aioqueue._storage.driver_errors import DRIVER_ERRORS, translate
 from aioqueue._storage.dsn import Address
@@ -36,6 +34,7 @@ class Pool:
         size: int,
         verify: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> None:
+        self.size = size
         self._address = address
         self._verify = verify
         self._turns = asyncio.Semaphore(size)

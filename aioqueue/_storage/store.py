@@ -12,7 +12,9 @@ from aioqueue._storage.caller import Caller
 from aioqueue._storage.connections import Connection
 from aioqueue._storage.dsn import Address
 from aioqueue._storage.enqueue import Enqueuer
+from aioqueue._storage.manual import Manual
 from aioqueue._storage.pool import Pool
+from aioqueue._storage.sharing import Sharing
 from aioqueue._storage.statement import Statement
 
 _USER_CONNECTIONS = 8
@@ -40,7 +42,9 @@ class Store:
         self.bulk = Caller(pool, schema, timeout=3600)
         """For calls whose time grows with the size of a queue."""
         self.engine = Caller(Pool(address, _ENGINE_CONNECTIONS, self._verify), schema, timeout=15)
-        self._enqueuer = Enqueuer(pool, schema)
+        self._sharing = Sharing()
+        self.manual = Manual(self.user, self._sharing)
+        self._enqueuer = Enqueuer(pool, schema, self._sharing)
         self._announcer = Announcer(self.user)
 
     async def prepare(self) -> None:
@@ -65,7 +69,7 @@ class Store:
         return Caller(Pool(self.address, 1), self.schema, timeout)
 
     async def close(self) -> None:
-        await self._enqueuer.close()
+        await self._sharing.close()
         await self._announcer.close()
         await self.user.pool.close()
         await self.engine.pool.close()

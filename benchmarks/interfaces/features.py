@@ -143,7 +143,7 @@ async def drain(lab: Lab) -> AsyncIterator[Row]:
                 failing = len(data[::10]) if handler is flaky else 0
                 yield Row(name, await drained(app, name, len(data), failing), RATE)
     async with App(lab.dsn) as app:
-        queue, count = app.queue("manual", Note), lab.sized(300)
+        queue, count = app.queue("manual", Note), lab.sized(1000)
 
         async def one_by_one() -> None:
             while item := await queue.claim_item():
@@ -153,6 +153,9 @@ async def drain(lab: Lab) -> AsyncIterator[Row]:
             while items := await queue.claim_items(100):
                 await asyncio.gather(*map(queue.delete_item, items))
 
+        async def in_tasks() -> None:
+            await asyncio.gather(*(one_by_one() for _ in range(32)))
+
         async def blocking() -> None:
             def work() -> None:
                 while item := queue.sync.claim_item():
@@ -161,7 +164,12 @@ async def drain(lab: Lab) -> AsyncIterator[Row]:
             await asyncio.to_thread(work)
 
         await asyncio.to_thread(queue.sync.number_of_items)
-        ways = {"one by one": one_by_one, "100 at once": in_hundreds, ".sync": blocking}
+        ways = {
+            "one by one": one_by_one,
+            "32 tasks": in_tasks,
+            "100 at once": in_hundreds,
+            ".sync": blocking,
+        }
         for name, way in ways.items():
             await queue.create_items(notes(count))
             yield Row(f"manual claim and delete, {name}", count / await seconds(way()), RATE)

@@ -8,6 +8,7 @@ import pytest
 
 from aioqueue import FailItem, PayloadError
 from tests.support import eventually
+from tests.support.backends import waiting_for_locks
 from tests.support.items import claim_all, payloads
 from tests.support.workers import Point
 
@@ -186,6 +187,53 @@ async def test_concurrent_claims_never_share_an_item(queue):
     await queue.create_items(range(200))
     batches = await asyncio.gather(*(queue.claim_items(25) for _ in range(8)))
     assert sorted(item.data for batch in batches for item in batch) == list(range(200))
+
+
+async def test_concurrent_single_claims_take_each_item_once_with_their_own_lease(queue):
+    await queue.create_items(range(30))
+    claimed = await asyncio.gather(*(queue.claim_item(60) for _ in range(40)))
+    assert sorted(item.data for item in claimed if item) == list(range(30))
+
+    await queue.create_items(range(2))
+    await asyncio.gather(queue.claim_item(0.05), queue.claim_item(600))
+    assert await eventually(queue.claim_item)
+    assert await queue.claim_item() is None
+
+
+@pytest.mark.parametrize("handle", HANDLES, ids=lambda handle: handle[0])
+async def test_concurrent_changes_each_get_their_own_answer(queue, handle):
+    await queue.create_items(range(20))
+    stale = await queue.claim_items(20)
+    await queue.release_items()
+    fresh = await queue.claim_items(20)
+    method, *args = handle
+    mixed = [item for pair in zip(stale, fresh, strict=True) for item in pair][:-1]
+    answers = await asyncio.gather(*(getattr(queue, method)(item, *args) for item in mixed))
+
+    assert answers == [False, True] * 19 + [False]
+    states = {"delete_item": [], "release_item": ["ready"], "delay_item": ["delayed"]}
+    expected = states.get(method, ["running"]) * 19 + ["running"]
+    assert [item.state for item in await queue.items()] == expected
+
+
+async def test_of_concurrent_deletes_of_one_item_one_succeeds(queue):
+    await queue.create_item(1)
+    item = await queue.claim_item()
+    assert sum(await asyncio.gather(*(queue.delete_item(item) for _ in range(5)))) == 1
+
+
+async def test_a_delete_waits_for_a_lock_without_holding_others_up(queue, app, conn, postgres):
+    await queue.create_items(range(3), unique_key=str)
+    locked, *others = await queue.items()
+    async with conn.transaction():
+        await app.queue("q").create_item(0, unique_key="0", connection=conn)
+        waiting = asyncio.ensure_future(queue.delete_item(locked))
+        assert await queue.delete_item(others[0])
+        await eventually(lambda: waiting_for_locks(postgres))
+        assert await queue.delete_item(others[1])
+        assert not waiting.done()
+    assert await waiting
+    assert await queue.number_of_items() == 0
 
 
 async def test_concurrent_creates_each_get_their_own_id(queue):

@@ -109,6 +109,17 @@ async def test_a_duplicate_waits_for_an_uncommitted_twin(app, conn, postgres, en
     assert await queue.number_of_items() == 1
 
 
+async def test_many_waiting_duplicates_leave_connections_for_other_calls(app, conn, postgres):
+    queue = app.queue("jobs")
+    async with conn.transaction():
+        twin = await queue.create_item(0, unique_key="u", connection=conn)
+        waiting = asyncio.gather(*(queue.create_item(n, unique_key="u") for n in range(20)))
+        await eventually(lambda: waiting_for_locks(postgres))
+        async with asyncio.timeout(20):
+            await queue.create_item("is not held up")
+    assert await waiting == [twin] * 20
+
+
 async def test_a_run_always_starts_after_the_last_enqueue(fleet, connect):
     version, read = 0, []
 

@@ -171,37 +171,54 @@ begin
 end
 $$;
 
--- Deletes, releases, delays or renews one item, unless it has been claimed again since.
-create function aioqueue.handle_item(
-    queue_ text, id_ bigint, claim_ bigint, action text, seconds float8, key_limit integer
-) returns boolean
+-- Deletes, releases, delays or renews items, and says of each whether it did. It skips those
+-- that have been claimed again since, and those that are locked unless told to `wait`.
+create function aioqueue.handle_items(
+    queue_ text, action text, seconds float8, key_limit integer, ids bigint[], claims bigint[],
+    wait boolean
+) returns boolean[]
 language plpgsql /* pinned */ as $$
 declare
+    handled boolean[];
+    keyed boolean;
     o aioqueue.outcome;
-    i record;
     due timestamptz;
 begin
-    select leased_until, cancelled, key into i from aioqueue.items
-    where id = id_ and claim = claim_ and queue || '' = queue_ for update;
-    if not found then
+    if wait then
         -- Items that are looked up after they finished carry no claim.
-        return action = 'delete' and claim_ is null
-            and aioqueue.delete_items(queue_, array[id_], null) > 0;
+        if action = 'delete' and claims[1] is null then
+            return array[aioqueue.delete_items(queue_, ids, null) > 0];
+        end if;
+        perform from aioqueue.items where id = ids[1] and claim = claims[1] for update;
+    end if;
+    select array_agg(i.id is not null), array_agg(i.id) filter (where i.id is not null),
+        bool_or(i.key is not null)
+    into handled, ids, keyed
+    from unnest(ids, claims) asked (id, claim) left join lateral (
+        select id, key from aioqueue.items
+        where id = asked.id and claim = asked.claim and queue || '' = queue_
+            and (action <> 'renew' or leased_until is not null and not cancelled)
+        for update skip locked
+    ) i on true;
+
+    if ids is null then
+        return handled;
     elsif action = 'renew' then
         update aioqueue.items set leased_until = clock_timestamp() + seconds * interval '1 second'
-        where id = id_ and i.leased_until is not null and not i.cancelled;
-        return found;
+        where id = any(ids);
+        return handled;
     elsif action = 'delete' then
-        perform aioqueue.leave(queue_, array[id_], 'done', 0);
+        perform aioqueue.leave(queue_, ids, 'done', 0);
     else
-        o.id := id_;
         o.delay := seconds;
-        due := aioqueue.apply(o, 0, key_limit);
+        foreach o.id in array ids loop
+            due := least(due, aioqueue.apply(o, 0, key_limit));
+        end loop;
     end if;
-    if due is not null or i.key is not null then
+    if due is not null or keyed then
         perform aioqueue.announce(queue_, coalesce(due, now()));
     end if;
-    return true;
+    return handled;
 end
 $$;
 
