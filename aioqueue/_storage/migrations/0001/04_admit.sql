@@ -1,6 +1,15 @@
 -- Items with a key or with parents are inserted blocked, outside the claim index, so a blocked
 -- backlog costs claims nothing. These functions let them in. The caller holds the queue's lock.
 
+-- Edges, with the state of each parent. One that has left no record is done.
+create view aioqueue.parents as
+select e.ctid as place, e.child, e.parent, coalesce(
+    (select 'waiting' from aioqueue.items i where i.id = e.parent),
+    (select f.state from aioqueue.finished f where f.id = e.parent),
+    'done'
+) as state
+from aioqueue.edges e;
+
 -- Compares children's edges with their parents. A parent that finishes while its edge is
 -- still uncommitted cannot see the edge, so this repeats at growing intervals.
 create function aioqueue.recheck(queue_ text, children bigint[]) returns void
@@ -9,20 +18,15 @@ declare
     doomed bigint[];
 begin
     with seen as materialized (
-        select e.ctid as place, e.child, coalesce(
-            (select 'waiting' from aioqueue.items i where i.id = e.parent),
-            (select f.state from aioqueue.finished f where f.id = e.parent),
-            'done'
-        ) as parent
-        from aioqueue.edges e where e.child = any(children)
+        select place, child, state from aioqueue.parents where child = any(children)
     ), met as (
         delete from aioqueue.edges where ctid = any(array(
             select ctid from aioqueue.edges
-            where ctid = any(array(select place from seen where parent = 'done'))
+            where ctid = any(array(select place from seen where state = 'done'))
             for update skip locked
         ))
     )
-    select array_agg(child) into doomed from seen where parent = 'cancelled';
+    select array_agg(child) into doomed from seen where state = 'cancelled';
 
     if doomed is not null then
         perform aioqueue.drop_cancelled(queue_, array(

@@ -1,13 +1,5 @@
 -- Edges whose parent has yet to succeed.
-create view aioqueue.unmet as
-select * from (
-    select e.child, e.parent, coalesce(
-        (select 'waiting' from aioqueue.items i where i.id = e.parent),
-        (select f.state from aioqueue.finished f where f.id = e.parent),
-        'done'
-    ) as state
-    from aioqueue.edges e
-) _ where state <> 'done';
+create view aioqueue.unmet as select * from aioqueue.parents where state <> 'done';
 
 -- Says what holds a blocked item back, or null if it only waits for a worker to admit it.
 create function aioqueue.blocker(queue_ text, id_ bigint, key_ text) returns bigint
