@@ -128,7 +128,7 @@ class Handler:
         if self._registration.is_async:
             result = self._invoke(function, values, data)
         else:
-            result = await self._run_in_thread(threads, function, values.copy(), data)
+            result = await self._run_in_thread(threads, function, values, data)
         if result is not None and inspect.isawaitable(result):
             result = await result
         if isinstance(result, GeneratorType | AsyncGeneratorType):
@@ -156,6 +156,7 @@ class Handler:
     def _in_its_thread(self, function: Any, values: dict[Any, Any], data: Any) -> Any:
         if not self._in_thread:
             return self._invoke(function, values, data)
+        values = values.copy()
         with Unswallowed() as guard, ExitStack() as stack:
             for layer in self._in_thread:
                 layer.keep(stack.enter_context(layer.open(values)), values)
