@@ -58,6 +58,7 @@ def _teach_arrays(connection: Connection) -> None:
         common |= {"ns": "pg_catalog", "elemdelim": b","}
         settings.register_data_types(
             [
+                common | {"oid": 1000, "name": "_bool", "elemtype": 16},
                 common | {"oid": 1016, "name": "_int8", "elemtype": 20},
                 common | {"oid": 1022, "name": "_float8", "elemtype": 701},
             ]
