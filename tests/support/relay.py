@@ -81,7 +81,11 @@ class Relay:
         async with await asyncio.start_server(self._accept, HOST, 0, backlog=1024) as server:
             listening.set_result(server.sockets[0].getsockname()[1])
             await self._closing.wait()
+            # A connection that is only half accepted when the loop ends would stay open.
+            self._loop.remove_reader(server.sockets[0])
             await self._cut()
+            while others := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(others)
 
     async def _accept(self, requests, client):
         link = _Link(client)
