@@ -1,9 +1,11 @@
 """What only a terminal gets. Importing this loads rich."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from time import monotonic
 
 from rich import box
@@ -61,7 +63,9 @@ def progress() -> Iterator[Callable[[Report], None]]:
                 redirect_stderr=stderr.isatty(),
             )
             stack.enter_context(live)
-            process.before_abrupt_exit.append(live.stop)
+            # `stop` needs a lock that the interrupted code may hold, so the cursor comes first.
+            show_cursor = partial(os.write, live.console.file.fileno(), b"\x1b[?25h")
+            process.before_abrupt_exit += [show_cursor, live.stop]
             # Log lines then scroll by above the display instead of through it.
             for handler in logging.root.handlers + logging.getLogger("aioqueue").handlers:
                 if isinstance(handler, logging.StreamHandler) and handler.stream is stderr:

@@ -68,8 +68,23 @@ async def test_a_second_signal_exits_at_once_even_from_a_blocked_loop(project, a
     assert await process.wait() in (130, 143)
 
 
-async def test_a_second_signal_gives_the_terminal_its_cursor_back(project, app):
-    project.write_app(GATED, stop_timeout=1000)
+# Gets stuck while it writes the line about stopping, and so holds the display's lock.
+STUCK_WRITING = """
+import sys
+
+def write(text, write=sys.stdout.write):
+    write(text)
+    sys.__stdout__.flush()
+    if "stopping" in text:
+        time.sleep(1000)
+
+sys.__stdout__.write = write
+"""
+
+
+@pytest.mark.parametrize("trouble", ["", STUCK_WRITING], ids=["waiting", "stuck writing"])
+async def test_a_second_signal_gives_the_terminal_its_cursor_back(project, app, trouble):
+    project.write_app(GATED + trouble, stop_timeout=1000)
     await app.queue("gated").create_item(1)
     terminal = Terminal(project, "cron")
     await terminal.shows("1 running")
