@@ -25,7 +25,6 @@ class Store:
     """Belongs to one event loop. Users and the engine never compete for connections."""
 
     def __init__(self, dsn: str, schema: str, *, migrate: bool, label: str = "") -> None:
-        self.dsn = dsn
         address = self.address = Address(dsn)
         self.schema = schema
         self.migrated = False
