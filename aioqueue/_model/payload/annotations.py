@@ -14,7 +14,7 @@ from aioqueue._model.payload import pydantic_support
 from aioqueue._model.payload.misfit import Path
 
 _RECORDS = (shapes.DataclassType, shapes.StructType)
-_SCALARS = {
+SCALARS = {
     type(None): shapes.NoneType(),
     bool: shapes.BoolType(),
     int: shapes.IntType(),
@@ -120,7 +120,7 @@ def scalar_fields(shape: shapes.Type) -> dict[str, set[type]]:
     allowed = {}
     for field in shape.fields:
         members = getattr(field.type, "types", (field.type,))
-        allowed[field.name] = {kind for kind, node in _SCALARS.items() if node in members}
+        allowed[field.name] = {kind for kind, node in SCALARS.items() if node in members}
         default = inspect.getattr_static(get_origin(shape.cls) or shape.cls, field.name, None)
         computed = hasattr(default, "__get__") and not inspect.ismemberdescriptor(default)
         if computed or len(allowed[field.name]) < len(members):

@@ -10,11 +10,9 @@ from typing import Any
 
 import msgspec
 
-from aioqueue._model.payload.annotations import fields
+from aioqueue._model.payload.annotations import SCALARS, fields
 from aioqueue._model.payload.limits import MAX_DEPTH, TOO_DEEP
 from aioqueue._model.payload.misfit import SURROGATE, Misfit, Path
-
-_SCALARS = {str, int, float, bool, type(None)}
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
@@ -41,7 +39,7 @@ def least_size(value: Any, seen: dict[int, int]) -> int:
 
 def survey(value: Any, dump: Callable[[Any], object] | None = None, path: Path = ()) -> None:
     """Raise at the first part of `value` that JSON cannot hold, or that `dump` cannot write."""
-    parts = None if type(value) in _SCALARS else _parts(value)
+    parts = None if type(value) in SCALARS else _parts(value)
     if parts is None:
         if problem := _flaw(value, dump):
             raise Misfit(problem, path)
@@ -77,7 +75,7 @@ def compare(value: Any, back: Any, untyped: Callable[[Path], bool], path: Path =
     `untyped` tells whether a place has no declared type.
     """
     kind = type(value)
-    if kind is type(back) and kind in _SCALARS and value == back:
+    if kind is type(back) and kind in SCALARS and value == back:
         return
     parts, returned = _parts(value), _parts(back)
     if kind is not type(back):
@@ -100,7 +98,7 @@ def compare(value: Any, back: Any, untyped: Callable[[Path], bool], path: Path =
     ):
         for step, part in parts.items():  # the common case, without a call for each scalar
             other = returned[step]
-            if not (type(part) is type(other) and type(part) in _SCALARS and part == other):
+            if not (type(part) is type(other) and type(part) in SCALARS and part == other):
                 compare(part, other, untyped, (*path, step))
         return
     keys = {key: key for key in returned}
