@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import eventually
 from tests.support.items import emptied, reaches, states
+from tests.support.workers import Gate
 
 
 async def test_a_paused_queue_takes_items_and_starts_none(fleet):
@@ -56,20 +57,15 @@ async def test_the_latest_pause_counts(app):
 
 
 async def test_a_running_item_finishes_and_the_next_waits(fleet):
-    gate, seen = asyncio.Event(), []
-
-    async def handler(data):
-        seen.append(data)
-        await gate.wait()
-
-    queue = fleet.serve(handler)
+    gate = Gate()
+    queue = fleet.serve(gate.__call__)
     first, second = await queue.create_items(list("ab"), key="k")
     async with fleet.running():
-        await eventually(lambda: seen)
+        await eventually(lambda: gate.started)
         await queue.pause()
-        gate.set()
+        gate.open = True
         await reaches(queue, first, None)
-    assert (seen, await states(queue, second)) == (["a"], ["ready"])
+    assert (gate.started, await states(queue, second)) == (["a"], ["ready"])
 
 
 async def test_a_pause_in_mid_drain_leaves_nothing_claimed(fleet):

@@ -9,6 +9,7 @@ from aioqueue import DelayedRequeue, FailItem, Requeue
 from tests.support import eventually
 from tests.support.backends import waiting_for_locks
 from tests.support.items import crash, emptied, states
+from tests.support.workers import Gate
 
 MODES = ["keep", "replace", "debounce"]
 SOON, LATER = (datetime.now(UTC) + timedelta(days=days) for days in (1, 2))
@@ -54,20 +55,15 @@ async def test_a_unique_key_belongs_to_its_queue(app):
 
 
 async def test_a_running_twin_does_not_count(fleet):
-    gate, seen = asyncio.Event(), []
-
-    async def handler(data):
-        seen.append(data)
-        await gate.wait()
-
-    queue = fleet.serve(handler)
+    gate = Gate()
+    queue = fleet.serve(gate.__call__)
     first = await queue.create_item("first", unique_key="u")
     async with fleet.running():
-        await eventually(lambda: seen)
+        await eventually(lambda: gate.started)
         assert await queue.create_item("second", unique_key="u") != first
-        gate.set()
+        gate.open = True
         await emptied(queue)
-    assert seen == ["first", "second"]
+    assert gate.started == ["first", "second"]
 
 
 @pytest.mark.parametrize("key", [None, "k"])
@@ -216,22 +212,17 @@ async def test_batches_with_the_same_keys_in_opposite_order_do_not_deadlock(flee
 
 
 async def test_with_a_key_one_runs_and_at_most_one_waits(fleet):
-    gate, seen = asyncio.Event(), []
-
-    async def handler(data):
-        seen.append(data)
-        await gate.wait()
-
-    queue = fleet.serve(handler)
+    gate = Gate()
+    queue = fleet.serve(gate.__call__)
     options = {"key": "k", "unique_key": "k", "on_duplicate": "replace"}
     await queue.create_item(0, **options)
     async with fleet.running():
-        await eventually(lambda: seen)
+        await eventually(lambda: gate.started)
         [waiting] = {await queue.create_item(number, **options) for number in range(1, 6)}
         assert await states(queue, waiting) == ["blocked"]
-        gate.set()
+        gate.open = True
         await emptied(queue)
-    assert seen == [0, 5]
+    assert gate.started == [0, 5]
 
 
 @pytest.mark.parametrize("new_key", ["k", "another", None])
